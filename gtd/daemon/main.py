@@ -21,10 +21,10 @@ from gtd.base.startup import python_command, set_title, signal_pipe
 from gtd.base.system import SYSTEM
 from gtd.base.text import printable
 from gtd.context import Context, activate_settings, current_settings
-from gtd.daemon import registry
 from gtd.daemon.server import Router, Server
 from gtd.daemon.upkeep import Claim, Upkeep, write_output_to
 from gtd.git.command import LOCATING_VARIABLES
+from gtd.runs import recording
 from gtd.runtimes.contract import all_runtimes
 from gtd.town import ownership
 from gtd.town.ownership import record_daemon
@@ -197,7 +197,7 @@ def _serve(town: Town, claim: Claim, on_ready: Callable[[], None]) -> None:
     )
     context = Context(town, activate_settings(town))
     record_daemon(town)
-    registry.install_gtctl(town)
+    recording.install_gtctl(town)
     loop = Loop(context.clock, selectors.DefaultSelector())
     server = Server(context, loop, Children(loop), Router(town), open_files)
     ending: list[str] = []
@@ -230,7 +230,7 @@ def _serve(town: Town, claim: Claim, on_ready: Callable[[], None]) -> None:
     server.begin()
     on_ready()
     systemd.ready(server.loop)
-    guarded(lambda: registry.keep_reserve(town))
+    guarded(lambda: recording.keep_reserve(town))
     keep_awake = KeepAwake(server.children)
     while not ending:
         server.run_once()

@@ -18,11 +18,10 @@ from gtd.base.files import older, read_capped
 from gtd.base.loop import Children, Loop
 from gtd.base.startup import python_command
 from gtd.context import Context, activate_settings
-from gtd.daemon import registry
 from gtd.daemon.registry import RunRegistry, take_ack, take_heartbeat, take_nudge, take_patrol
 from gtd.daemon.web import WebWatch
 from gtd.host.commands import describe_status
-from gtd.runs import admission, health, usage
+from gtd.runs import admission, health, recording, usage
 from gtd.runs.record import Agent, Fleet, SavedClock, saved_agents, saved_clock
 from gtd.town import addresses, paths, records
 from gtd.town.paths import Town
@@ -254,7 +253,7 @@ class Server:
         self._web.ping()
         self._save()
         town = self.context.town
-        registry.keep_reserve(town)
+        recording.keep_reserve(town)
         marks.prune(town.root, self.context.clock.wall())
         with suppress(OSError):
             # Our children write to this file too, so it is copied and cut rather than renamed.

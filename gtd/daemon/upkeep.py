@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from gtd.base import files, locks, marks
-from gtd.daemon import registry
 from gtd.daemon.server import Server
+from gtd.runs import recording
 from gtd.town import ownership
 from gtd.town.paths import Town
 
@@ -87,7 +87,7 @@ class Upkeep:
         town = self._town
         ownership.record_daemon(town)
         if not os.access(town.gtctl, os.X_OK):
-            registry.install_gtctl(town)
+            recording.install_gtctl(town)
         if not town.settings.exists():
             # Not from gtd.toml, which may have been edited since it was put in force.
             files.create(town.settings, self._server.settings_copy)

@@ -12,8 +12,8 @@ import pytest
 from gtd.base import identity
 from gtd.base.loop import Children, Loop
 from gtd.context import Context, activate_settings
-from gtd.daemon import registry
 from gtd.daemon.registry import successor
+from gtd.runs import recording
 from gtd.runs.local import LocalExecutor
 from gtd.runs.record import saved_agents
 from gtd.runtimes.contract import Launch
@@ -58,8 +58,8 @@ class Supervisor:
 
     def record(self, script, address=ADA):
         launch = Launch("command", "/bin/sh", ("sh", "-c", script), str(self.town.folder))
-        agent = successor(None, address, registry.new_run(launch, 0.0, time.time()))
-        registry.record(self.town.paths, self.context.settings, agent, launch, 1024)
+        agent = successor(None, address, recording.new_run(launch, 0.0, time.time()))
+        recording.record(self.town.paths, self.context.settings, agent, launch, 1024)
         return agent
 
     def start(self, script, address=ADA):
