@@ -165,4 +165,9 @@ def gtctl(town: str | None) -> None:
 
 
 def main() -> None:
+    if "GT_TOWN_SOCKET" in os.environ:
+        from gtd.sandbox import client
+
+        if client.is_for_the_town(sys.argv[1:]):
+            client.main("town", *sys.argv[1:])
     gtctl(prog_name="gtctl")

@@ -1,6 +1,7 @@
 """Answers one call of a sandboxed agent's `gtctl`. Its keeper starts this, outside the sandbox.
 
-The environment says which run is calling; nothing that the agent sends can change that.
+For an agent on a worker, the gateway does. The environment says which run is calling; nothing
+that the agent sends can change that.
 """
 
 import os
@@ -41,6 +42,8 @@ def _anything(value: Any) -> bool:
 
 
 def _own_mail(ids: str | tuple[str, ...]) -> bool:
+    if "GT_TOWN_SOCKET" in os.environ:
+        return True  # On a worker. The town has the mail, and checks the call again.
     town = find_town()
     inbox = Context(town, settings_in_force(town)).store.inbox(os.environ["GT_ROLE"])
     return set([ids] if isinstance(ids, str) else ids) <= {mail.id for mail in inbox}
@@ -82,7 +85,9 @@ def check(arguments: list[str]) -> None:
     words = next((words for words in OFFERED if tuple(arguments[: len(words)]) == words), None)
     if words is None or len(arguments) > _MOST_ARGUMENTS:
         offered = ", ".join(" ".join(words) for words in OFFERED)
-        raise UsageError(f"in the sandbox there are only these commands: {offered}.")
+        raise UsageError(
+            f"in the sandbox and on a worker there are only these commands: {offered}."
+        )
     command: Any = gtctl
     for word in words:
         command = command.get_command(click.Context(command), word)
@@ -98,7 +103,7 @@ def check(arguments: list[str]) -> None:
             name in tests and tests[name](value)
         ):
             raise UsageError(
-                "in the sandbox, you have only your own item and your own mail, and can write "
+                "you have only your own item and your own mail here, and can write "
                 "only to overseer and mayor."
             )
 

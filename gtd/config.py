@@ -19,11 +19,20 @@ from gtd.base.errors import UsageError
 from gtd.base.text import one_line
 from gtd.runtimes.contract import choices, runtime_named, runtime_names, runtime_of
 from gtd.sandbox import hosts
-from gtd.town import cron, hours, inherited, listening, units
+from gtd.town import constraints, cron, hours, inherited, listening, units
 from gtd.town.addresses import is_name
 from gtd.town.paths import Town
 from gtd.town.records import Value
-from gtd.town.settings import Chore, Doc, RigSettings, Roles, RoleSettings, Schedule, Settings
+from gtd.town.settings import (
+    Chore,
+    Doc,
+    NomadSettings,
+    RigSettings,
+    Roles,
+    RoleSettings,
+    Schedule,
+    Settings,
+)
 
 MAX_CONFIG = 256 * 1024
 _SHORTEST_DURATION = 0.01
@@ -37,6 +46,9 @@ _MOST_TABLES = 1000
 _MOST_IDLE_DOGS = 1000
 _MOST_URLS = 20
 _LAST_PRIORITY = 4
+_SHORTEST_LEASE = 5.0
+# Nomad refuses less.
+_LEAST_MEMORY = 10 * 1024**2
 # Each item costs tokens.
 _SHORTEST_RECURRENCE = 60.0
 # A value becomes one argument or variable, and Linux caps each at 128 KiB.
@@ -151,6 +163,7 @@ def parse(text: str) -> Settings:
     _check_choices(settings, "judge.runtime", settings.judge.runtime)
     if settings.web.enabled and (problem := listening.refusal(settings.web)):
         raise _BadSettingError("web.listen", problem)
+    _check_nomad(settings.nomad, "nomad")
     for name in ("agent", "events"):
         if getattr(settings.logs, name) < _SMALLEST_LOG:
             raise _BadSettingError(f"logs.{name}", f'write at least "{units.size(_SMALLEST_LOG)}"')
@@ -295,6 +308,9 @@ def _rig(settings: Settings, name: str, body: dict[str, Any]) -> RigSettings:
     ]
     if rig.limits.agents != settings.limits.agents:
         misplaced.insert(0, "limits.agents")
+    for key in ("advertise", "listen"):
+        if getattr(rig.nomad, key) != getattr(settings.nomad, key):
+            misplaced.append(f"nomad.{key}")
     if misplaced:
         raise _BadSettingError(
             f"rigs.{name}.{misplaced[0]}", f"it is for the whole town; write it as {misplaced[0]}"
@@ -304,6 +320,10 @@ def _rig(settings: Settings, name: str, body: dict[str, Any]) -> RigSettings:
     if rig.land != "off" and not rig.verify:
         problem = f"only what was tested lands by itself, so first set rigs.{name}.verify"
         raise _BadSettingError(f"rigs.{name}.land", problem)
+    if rig.executor == "nomad" and not rig.nomad.advertise:
+        problem = 'workers must reach this town, so first set nomad.advertise = "HOST:PORT"'
+        raise _BadSettingError(f"rigs.{name}.executor", problem)
+    _check_nomad(rig.nomad, f"rigs.{name}.nomad")
     if not _BRANCH.fullmatch(rig.land_branch):
         problem = 'write a branch of letters, digits, ".", "-", "_" and "/", outside gtd/'
         raise _BadSettingError(f"rigs.{name}.land_branch", problem)
@@ -314,6 +334,13 @@ def _rig(settings: Settings, name: str, body: dict[str, Any]) -> RigSettings:
                 f'"{path}" is not inside the repository; give a relative path such as ".env"',
             )
     return rig
+
+
+def _check_nomad(nomad: NomadSettings, key: str) -> None:
+    if nomad.lease < _SHORTEST_LEASE:
+        raise _BadSettingError(f"{key}.lease", 'it is too short; write at least "5s"')
+    if nomad.memory < _LEAST_MEMORY:
+        raise _BadSettingError(f"{key}.memory", 'it is too small; write at least "10MiB"')
 
 
 def _chore(name: str, body: dict[str, Any]) -> Chore:
@@ -396,6 +423,11 @@ def _convert(doc: Doc, value: object) -> object:
             return units.parse_time_of_day(written).isoformat("minutes")
         case "listen":
             return str(listening.parse(str(value) if type(value) is int else _text(value)))
+        case "address":
+            return str(listening.parse_reachable(_text(value))) if value != "" else ""
+        case "constraints":
+            given = _words(value, '["attr.cpu.arch = amd64"]')
+            return tuple(str(constraints.parse(each)) for each in given)
         case "url":
             return listening.parse_url(_text(value))
         case "urls":

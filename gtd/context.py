@@ -11,7 +11,7 @@ from gtd.base import locks
 from gtd.base.clock import SYSTEM_CLOCK, Clock
 from gtd.base.errors import DaemonDownError, GtdError, RefusedError
 from gtd.runs.executor import Executor
-from gtd.runs.local import LocalExecutor
+from gtd.runs.executors import Executors
 from gtd.runs.record import Agent, Cause, Exit, Fleet, end_of, saved_agents, saved_clock
 from gtd.store.model import Store
 from gtd.town import records
@@ -56,6 +56,11 @@ def activate_settings(town: Town) -> Settings:
     if records.load(town.settings, _InForce) != fresh:
         records.save(town.settings, fresh)
     return fresh.settings
+
+
+def put_in_force(town: Town, settings: Settings) -> None:
+    """For a worker's folder, which has no gtd.toml."""
+    records.save(town.settings, _InForce(settings, 0))
 
 
 def settings_in_force(town: Town) -> Settings:
@@ -118,7 +123,7 @@ class Context:
 
     @cached_property
     def executor(self) -> Executor:
-        return LocalExecutor(self.town)
+        return Executors(self.town)
 
     @cached_property
     def daemon(self) -> "Client":
@@ -143,6 +148,7 @@ def fleet_from_files(context: Context, unreadable: list[Exception] | None = None
     clock, wall = saved_clock(context.town, agents), context.clock.wall()
     for agent in [agent for agent in agents.values() if agent.live]:
         status = context.executor.status(agent.address, agent.run.id)
+        agent.run.place = status.place or agent.run.place
         if status.keeperless:
             exit_record = status.exit or Exit()
             agent.run.end = end_of(agent.run, exit_record, clock.now, wall, witnessed=False)

@@ -193,7 +193,11 @@ def _ask_witness_to_start(context: Context, polecat: Agent, now: float) -> bool:
 def _await_run(context: Context, address: str, old_run: str) -> Agent:
     def successor() -> Agent | None:
         agent = context.daemon.fleet(address=address).agents.get(address)
-        begun = agent and agent.run.id != old_run and (agent.run.processes.agent or agent.run.end)
+        begun = (
+            agent
+            and agent.run.id != old_run
+            and (agent.run.has_program or agent.run.place or agent.run.end)
+        )
         return agent if begun else None
 
     context.clock.wait_until(successor, _START_WAIT)

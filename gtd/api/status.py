@@ -51,6 +51,8 @@ class AgentReport(Value, frozen=True):
     cwd: str | None = None
     last_progress: str | None = None
     tokens: int = 0
+    # The worker that it runs on; null on the town's own machine.
+    host: str | None = None
 
 
 class Concern(Value, frozen=True):
@@ -170,6 +172,7 @@ def agent_report(address: str, fleet: Fleet, settings: Settings, held: Holds) ->
         cwd=run.cwd,
         last_progress=rfc3339(fleet.wall_of(run.progress_at)),
         tokens=usage.total(usage.spends_of(agent)),
+        host=(run.place.host or None) if run.place else None,
     )
 
 

@@ -38,7 +38,9 @@ from gtd.wire.client import DaemonSilentError, is_listening
 from gtd.wire.messages import Reload
 
 # The second half is for one that has yet to set its title.
-_SERVERS = re.compile(r"^gtd: (spawner|proxy|web)| -m gtd\.(roles\.proxy|web)\b")
+_SERVERS = re.compile(
+    r"^gtd: (spawner|proxy|web|gateway)| -m gtd\.(roles\.proxy|web|cluster\.gateway)\b"
+)
 _TERM_PATIENCE = 5.0
 # Long enough to outwait a process that takes the lock only to see whether it is held.
 _PROBE_PATIENCE = 0.1
@@ -363,6 +365,7 @@ def _stop_agents(context: Context, progress: Callable[[str], None]) -> int:
     with suppress(OSError):
         town.socket.unlink(missing_ok=True)
         town.proxy_socket.unlink(missing_ok=True)
+        town.gateway_socket.unlink(missing_ok=True)
         paths.socket_link(town).unlink(missing_ok=True)
         paths.socket_link(town).parent.rmdir()
     if unreadable:

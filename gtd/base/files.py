@@ -99,6 +99,28 @@ def open_below(top: Path, path: Path) -> BinaryIO:
         return open(os.dup(fd), "rb")
 
 
+def write_below(top: Path, path: Path, offset: int, data: bytes) -> None:
+    """Make `data` the end of a file from `offset` on. As in `open_below`, no link is followed."""
+    *folders, name = parts = Path(os.path.relpath(path, top)).parts or ("..",)
+    if ".." in parts:
+        raise PermissionError(errno.EACCES, f"it is not in {top}", str(path))
+    flags = os.O_NOFOLLOW | os.O_NONBLOCK
+    os.makedirs(top, 0o700, exist_ok=True)
+    with ExitStack() as stack:
+        stack.callback(os.close, fd := os.open(top, os.O_RDONLY))
+        for folder in folders:
+            with suppress(FileExistsError):
+                os.mkdir(folder, 0o700, dir_fd=fd)
+            stack.callback(os.close, fd := os.open(folder, flags | os.O_DIRECTORY, dir_fd=fd))
+        flags |= os.O_WRONLY | os.O_CREAT
+        stack.callback(os.close, fd := os.open(name, flags, 0o600, dir_fd=fd))
+        if offset > os.fstat(fd).st_size:
+            raise OSError(errno.EINVAL, "an earlier part of it is missing", str(path))
+        os.lseek(fd, offset, os.SEEK_SET)
+        write_all(fd, data)
+        os.ftruncate(fd, offset + len(data))
+
+
 def remove_tree(top: Path) -> None:
     """Delete a folder, if it is there. Some build tools leave read-only folders."""
     import shutil

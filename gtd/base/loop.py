@@ -130,7 +130,7 @@ class Children:
             self._loop.after(("child", pid), timeout, lambda: self.signal(pid, signal.SIGKILL))
         return pid
 
-    def spawn_lasting(self, argv: list[str], keep_fd: tuple[int, int]) -> int:
+    def spawn_lasting(self, argv: list[str], keep_fd: tuple[int, int] | None = None) -> int:
         """Start a child that may outlive us. It gets no group, so that it can begin a session."""
         pid = os.posix_spawn(argv[0], argv, os.environ, file_actions=_descriptors(keep_fd))
         self._lasting.add(pid)
@@ -149,6 +149,12 @@ class Children:
         with suppress(ChildProcessError):
             while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
                 self._ended(reaped[0], os.waitstatus_to_exitcode(reaped[1]))
+
+    def reap_own(self) -> None:
+        """Like `reap`, in a process whose other threads wait for children of their own."""
+        for pid in [*self._on_exit, *self._lasting]:
+            if (reaped := os.waitpid(pid, os.WNOHANG))[0]:
+                self._ended(pid, os.waitstatus_to_exitcode(reaped[1]))
 
     def _ended(self, pid: int, status: int) -> None:
         self._loop.cancel(("child", pid))

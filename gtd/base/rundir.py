@@ -72,3 +72,25 @@ class RunDir:
     @property
     def socket(self) -> Path:
         return self.path / "keeper.sock"
+
+    # The rest is for a run on another machine.
+
+    @property
+    def away(self) -> Path:
+        """What the worker is to launch; written by the daemon."""
+        return self.path / "away.json"
+
+    @property
+    def remote(self) -> Path:
+        """Where the run is, and its key; written by the gateway."""
+        return self.path / "remote.json"
+
+    @property
+    def carried(self) -> Path:
+        """Which snapshots have come home; written by the gateway."""
+        return self.path / "carried.json"
+
+    @property
+    def parcels(self) -> Path:
+        """Files on their way to or from the worker."""
+        return self.path / "parcels"

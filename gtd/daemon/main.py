@@ -37,6 +37,7 @@ _NOT_INHERITED = (
     "GT_RUN_DIR",
     "GT_HELPER",
     "GT_AGENT_SOCKET",
+    "GT_TOWN_SOCKET",
     "GT_ROLE",
     "GT_RIG",
     "GT_HOOK",

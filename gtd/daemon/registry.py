@@ -16,7 +16,7 @@ from gtd.runs.health import (
     was_stopped_on_purpose,
     way_to_deliver,
 )
-from gtd.runs.record import Agent, End, Evidence, Exit, Nudge, Patrols, Run, Stop, end_of
+from gtd.runs.record import Agent, End, Evidence, Exit, Nudge, Patrols, Place, Run, Stop, end_of
 from gtd.runs.recording import new_run, record
 from gtd.town import addresses, holds, records
 from gtd.town.events import Events
@@ -47,6 +47,9 @@ def conclude(agent: Agent, end: End) -> None:
 
 def take_evidence(run: Run, evidence: Evidence, now: float) -> bool:
     """Record a keeper's report. True if the agent has changed between busy, idle and so on."""
+    if run.place and not run.has_program:
+        # The wait for a worker is no silence of the agent's.
+        run.started = run.progress_at = run.changed_at = now
     before, run.evidence = run.evidence, evidence
     progressed = evidence.progress != before.progress
     if progressed:
@@ -212,11 +215,10 @@ class RunRegistry:
             self._send_stop(agent)
 
     def ping_keepers(self) -> None:
-        for agent in self._live_agents():
-            self.keepers.send(agent, {"op": "ping"})
+        self.keepers.ping(self._live_agents())
 
     def _has_sandboxed_run(self) -> bool:
-        return any(agent.run.sandboxed for agent in self.live_polecats.values())
+        return any(a.run.sandboxed and not a.run.place for a in self.live_polecats.values())
 
     def _live_agents(self) -> list[Agent]:
         return [agent for agent in self.agents.values() if agent.live]
@@ -246,7 +248,7 @@ class RunRegistry:
         ):
             raise RefusedError(refusal)
         agent = successor(before, address, new_run(launch, now, self.context.clock.wall()))
-        record(town, settings, agent, launch, self._open_files)
+        record(town, settings, agent, launch, open_files=self._open_files)
         self.agents[address] = agent
         self.keepers.start(agent)
         details = {"run": agent.run.id, "item": launch.item, "purpose": launch.purpose}
@@ -255,7 +257,7 @@ class RunRegistry:
         self.context.events.emit("started", address, request.reason, **details)
         if agent.role == "polecat":
             self.live_polecats[address] = agent
-            if launch.sandbox:
+            if launch.sandbox and not launch.away:
                 self.proxy.ensure()
             self._wake(addresses.DEACON, _DEACON_DELAY)
         return agent.run.id
@@ -279,7 +281,7 @@ class RunRegistry:
 
     def on_evidence(self, agent: Agent, evidence: Evidence) -> None:
         run, now = agent.run, self._loop.now
-        before = run.evidence
+        before, has_begun = run.evidence, run.place and not run.has_program
         changed = take_evidence(run, evidence, now)
         self._unsaved.add(agent.address)
         delivered = self.nudges.deliver(agent)
@@ -288,7 +290,7 @@ class RunRegistry:
         lifted = dispatch_hold(run.status_from(before)) and not dispatch_hold(run.status)
         if lifted:
             self.wake_other_rigs(agent)
-        if delivered or changed or lifted or self._matters(agent, before):
+        if has_begun or delivered or changed or lifted or self._matters(agent, before):
             self._wake(addresses.watcher_of(agent.address), 0.0)
 
     def _announce(self, agent: Agent, before: Evidence) -> None:
@@ -314,6 +316,22 @@ class RunRegistry:
         turn_passed = new.activity != "busy" and evidence.progress != before.progress
         reset_known = old.limited_until != new.limited_until
         return circling or turn_passed or reset_known or bool(capped and has_spent)
+
+    def on_place(self, agent: Agent, place: Place) -> None:
+        run = agent.run
+        before, run.place = run.place or Place(), place
+        if place == before:
+            return
+        if place.state != before.state:
+            run.changed_at = self._loop.now
+            kind = "placed" if before.state == "queued" else "state"
+            said = f"on {place.host}" if kind == "placed" else f"{place.state}, was {before.state}"
+            details = {"run": run.id, "item": run.item, "host": place.host, "state": place.state}
+            self.context.events.emit(kind, agent.address, said, **details, was=before.state)
+        self.save(agent)
+        # What was sent while it was out of reach is lost.
+        self.nudges.deliver(agent)
+        self._wake(addresses.watcher_of(agent.address), 0.0)
 
     def on_silent_keeper(self, agent: Agent, reason: str) -> None:
         self.context.events.emit("keeper_silent", agent.address, reason, run=agent.run.id)

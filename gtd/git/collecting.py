@@ -52,7 +52,9 @@ class Collector:
         # The caller holds the lock on collecting, so only a killed git can have left these.
         origin.clear_ref_lock(self._repo, ref)
         worktrees.clear_locks_below(self._repo.common_dir() / earlier)
-        wanted = (f"+{ref}:{ref}", f"+{earlier}/*:{earlier}/*")
+        carried = repositories.carried_refs(self._workspace.name)
+        worktrees.clear_locks_below(self._repo.common_dir() / carried)
+        wanted = (f"+{ref}:{ref}", f"+{earlier}/*:{earlier}/*", f"+{carried}/*:{carried}/*")
         try:
             self._fetch(self._repo.having(GIT_REFLOG_ACTION="collect"), ".git", *wanted)
         except GitError as error:

@@ -113,7 +113,13 @@ def earlier_refs(item: str) -> str:
     return f"refs/gtd/earlier/{item}"
 
 
+def carried_refs(item: str) -> str:
+    """Under this name are the snapshots by which the item travels to and from a worker."""
+    return f"refs/gtd/carried/{item}"
+
+
 def delete_branch(repo: Git, item: str, head: str) -> None:
     """Delete an item's branch, if it is still at `head`, and the refs that go with it."""
-    refs = [f"refs/heads/gtd/{item} {head}", start_ref(item), *repo.refs(earlier_refs(item))]
+    others = repo.refs(earlier_refs(item), carried_refs(item))
+    refs = [f"refs/heads/gtd/{item} {head}", start_ref(item), *others]
     repo("update-ref", "--stdin", stdin="".join(f"delete {ref}\n" for ref in refs).encode())

@@ -100,6 +100,26 @@ def _passes(key: str, value: str) -> bool:
     return is_public(key, value) and (inheritance.is_inherited(key) or key == "core.hookspath")
 
 
+def portable(repo: Git) -> tuple[bytes, dict[str, Path]]:
+    """For a worker: the settings that need no file or key of this machine; hooks and exclusions."""
+    home = repo.common_dir()
+    settings = [
+        (s.key, s.value)
+        for s in repo.settings()
+        if _passes(s.key, s.value)
+        and not (s.key == "commit.gpgsign" or inheritance.PATHS.fullmatch(s.key))
+        and not any(_named_paths([(s.key, s.value)]))
+    ]
+    found = (path for name in ("hooks", "gtd/hooks", "info") for path in (home / name).rglob("*"))
+    wanted = (path for path in found if path.is_file() and path.suffix != ".sample")
+    named = {str(path.relative_to(home)): path for path in wanted if path.name != "refs"}
+    usual = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config") / "git/ignore"
+    ignored = Path(repo.find("config", "core.excludesFile") or usual).expanduser()
+    return inheritance.config_text(settings), named | (
+        {"ignore": ignored} if ignored.is_file() else {}
+    )
+
+
 def general_settings(repo: Git, signer: Path) -> tuple[bytes, list[Path]]:
     """The user's global settings as a file for the sandbox, and the paths that settings name."""
     settings = [s for s in repo.settings() if _passes(s.key, s.value)]

@@ -137,6 +137,8 @@ class Keeper:
         self._read_at = self._push_at = self._poll_at = self._close_poll_until = 0.0
         self._pushed_progress = 0
         self._restore_at = 0.0
+        # On a worker: when the town may give this run up, by the monotonic clock.
+        self._lease: float = spec.get("lease", _NEVER)
         self._evidence.refresh()
         self._greet(daemon)
         self._save_evidence()
@@ -145,6 +147,8 @@ class Keeper:
         while not (self._ending and self._ending.advance(self._status is None)):
             self._wait()
             now = time.monotonic()
+            if now >= self._lease or (self._lease != _NEVER and not self._watchers):
+                self._stop("lost", self._spec["stop_grace"])
             if not self._watchers and now >= self._restore_at:
                 self._restore()
             if self._memory and now >= self._memory.look_at:
@@ -159,7 +163,7 @@ class Keeper:
 
     def _wait(self) -> None:
         now = time.monotonic()
-        wake = min(self._poll_at, self._ending.next_look if self._ending else _NEVER)
+        wake = min(self._poll_at, self._ending.next_look if self._ending else self._lease)
         if self._evidence.progress != self._pushed_progress:
             wake = min(wake, self._push_at)
         if not self._watchers:
@@ -285,6 +289,8 @@ class Keeper:
             case "look":
                 self._evidence.read_records()
                 self._publish()
+            case "lease" if self._lease != _NEVER and peer in self._watchers:
+                self._lease = float(message["until"])
             case "beat":
                 self._evidence.saw_beat()
             case "stop":

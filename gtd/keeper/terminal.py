@@ -129,6 +129,9 @@ class CappedLog:
             with suppress(OSError):
                 older(self._path).unlink()
 
+    def close(self) -> None:
+        os.close(self._fd)
+
     def restore(self) -> None:
         """Write the log again if it was removed. Its content lasts while we have it open."""
         if not self._path.exists():

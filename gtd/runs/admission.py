@@ -15,7 +15,7 @@ _LARGEST_GUESS = 64
 
 def slot_freed_at(agent: Agent, settings: Settings) -> float:
     """When a live polecat that waits for a person stops counting against the limits."""
-    if agent.run.status.activity in ("waiting", "starting"):
+    if agent.run.status.activity in ("waiting", "starting") and agent.run.is_in_touch:
         return agent.run.changed_at + settings.witness.waiting_slot
     return float("inf")
 

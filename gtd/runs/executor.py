@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from gtd.base import lines
-from gtd.runs.record import Agent, Cause, Evidence, Exit
+from gtd.runs.record import Agent, Cause, Evidence, Exit, Place
 from gtd.town.settings import Settings
 
 if TYPE_CHECKING:
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 RunState = Literal[
     "queued",  # recorded, but no keeper has taken it yet
     "running",
-    "unreachable",  # its keeper is lost, and its processes may still be at work
-    "ended",  # confirmed: none of its processes is left
+    "unreachable",  # its keeper is lost or cut off, and its processes may still be at work
+    "ended",  # confirmed: none of its processes is left, or nothing that they do counts
 ]
 
 
@@ -31,12 +31,15 @@ class RunStatus(NamedTuple):
     # For a run whose keeper came and went: when it was last known to run, in seconds since 1970.
     last_seen: float | None = None
     exit: Exit | None = None
+    place: Place | None = None
 
 
 class Listener(Protocol):
     """What the daemon is told about its runs."""
 
     def on_evidence(self, agent: Agent, evidence: Evidence) -> None: ...
+
+    def on_place(self, agent: Agent, place: Place) -> None: ...
 
     def on_silent_keeper(self, agent: Agent, reason: str) -> None: ...
 
@@ -61,6 +64,11 @@ class Keepers(ABC):
 
     @abstractmethod
     def use_settings(self, settings: Settings) -> None: ...
+
+    def ping(self, agents: Sequence[Agent]) -> None:
+        """Ask, once a tick, for a sign of life from whatever keeps these runs."""
+        for agent in agents:
+            self.send(agent, {"op": "ping"})
 
     def restore_files(self) -> None:  # noqa: B027
         """Have the runs' files made again, if they have any that someone has removed."""

@@ -18,6 +18,7 @@ _FAILED_PATROLS = 2
 StateName = Literal[
     "starting", "working", "idle", "waiting", "limited",
     "stalled", "zombie", "backoff", "failed", "stopped", "unknown",
+    "queued", "unreachable",
 ]  # fmt: skip
 UNHEALTHY: tuple[StateName, ...] = ("waiting", "stalled", "zombie", "backoff", "failed", "unknown")
 # An agent is ready in about a second. One that stays silent this long is asking something.
@@ -28,7 +29,7 @@ _BRIEF_LIMIT = 30.0
 def way_to_deliver(run: Run, nudge: Nudge) -> Way | None:
     """How a nudge can safely reach the run now; None if it has to wait."""
     evidence = run.evidence
-    if evidence.frozen or evidence.typing or run.stop or not run.takes_nudges:
+    if evidence.frozen or evidence.typing or run.stop or not (run.takes_nudges and run.is_in_touch):
         return None
     pending = PendingNudge(
         may_retry=nudge.kind in ("resume", "operator"),
@@ -125,7 +126,10 @@ def assess(agent: Agent, now: float, settings: Settings, holds: Holds) -> State:
 
 def of_live(agent: Agent, now: float, settings: Settings) -> State:
     run = agent.run
-    if run.processes.agent is None:
+    if run.place and not run.is_in_touch:
+        name = "starting" if run.place.state == "running" else run.place.state
+        return State(name, run.place.reason, run.changed_at)
+    if not run.has_program:
         return State("starting", "its keeper is starting", run.started)
     if agent.role in ("witness", "refinery"):
         return _of_witness(agent, now, settings)

@@ -78,6 +78,16 @@ class Exit(Value, frozen=True):
     status: int | None = None
     stop: str = ""
     time: Moment = 0.0
+    # From an executor that knows more than the status tells.
+    reason: str = ""
+
+
+class Place(Value, frozen=True):
+    """Where a run on another machine is. `reason` says why it is not at work there."""
+
+    state: Literal["queued", "running", "unreachable"] = "queued"
+    host: str = ""
+    reason: str = "it is being handed to Nomad"
 
 
 class Processes(Value, frozen=True):
@@ -162,7 +172,9 @@ class Run(Struct, omit_defaults=True):
     sandboxed: bool = False
     # Empty in a record of an earlier release; `runtime` then stands for it.
     provider: str = ""
+    # This machine's alone, since they get signals. A run elsewhere has a place instead.
     processes: Processes = Processes()
+    place: Place | None = None
     evidence: Evidence = Evidence()
     nudges: list[Nudge] = []
     patrols: Patrols | None = None
@@ -176,6 +188,16 @@ class Run(Struct, omit_defaults=True):
     @property
     def can(self) -> Capabilities:
         return runtime_named(self.runtime).can
+
+    @property
+    def has_program(self) -> bool:
+        """Whether its keeper has got as far as starting the program."""
+        return self.evidence.seq > 0 if self.place else self.processes.agent is not None
+
+    @property
+    def is_in_touch(self) -> bool:
+        """False while its machine is yet to be found, is setting it up, or is silent."""
+        return self.place is None or (self.place.state == "running" and self.has_program)
 
     @property
     def status(self) -> Status:
@@ -283,6 +305,7 @@ class _Spec(Value, frozen=True):
     item: str = ""
     task: str = ""
     sandbox: Sandboxing | None = None
+    away: bool = False
 
 
 def saved_agents(town: Town, unreadable: list[Exception] | None = None) -> dict[str, Agent]:
@@ -339,6 +362,8 @@ def _rebuilt_agents(town: Town, recorded: dict[str, Agent]) -> dict[str, Agent]:
 
 
 def _has_keeper(town: Town, run_id: str, spec: _Spec) -> bool:
+    if spec.away:
+        return True
     keeper = (records.load(town.run(run_id).processes, Processes) or Processes()).keeper
     return bool(keeper and is_alive(keeper) and locks.is_held(town.life_lock(spec.address)))
 
@@ -352,7 +377,7 @@ def _rebuilt_run(run_id: str, spec: _Spec, now: float, wall: float) -> Run:
     # Whether a plain command may be typed to was only in the record.
     takes_nudges = can.reports_status or can.uses_control_socket
     run = replace(run, purpose=purpose, item=spec.item, task=spec.task, takes_nudges=takes_nudges)
-    return replace(run, sandboxed=spec.sandbox is not None)
+    return replace(run, sandboxed=spec.sandbox is not None, place=Place() if spec.away else None)
 
 
 def catch_up(town: Town, run: Run) -> None:
@@ -404,6 +429,10 @@ def end_of(run: Run, exit_record: Exit, now: float, wall: float, *, witnessed: b
         and run.purpose == "work"
     ):
         cause = "done" if run.evidence.done else "handoff"
+    if exit_record.reason and cause in ("crash", "lost"):
+        reason = exit_record.reason
     failed = run.resumed and cause == "crash" and not run.status.answered
+    # A worker that could not set the run up has not tried to resume anything.
+    failed &= run.place is None or run.has_program
     wall = exit_record.time or wall
     return End(cause, reason, now, wall, now - run.started, run.task, run.purpose, failed)

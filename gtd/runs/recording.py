@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 from gtd import __version__
 from gtd.base import files
 from gtd.base.startup import python_command
-from gtd.runs.record import Agent, Run
+from gtd.runs.record import Agent, Place, Processes, Run
 from gtd.runtimes.contract import RUN_DIR, Launch, runtime_named
 from gtd.sandbox import client
 from gtd.town import addresses, paths, records
@@ -60,14 +60,18 @@ def new_run(launch: Launch, now: float, wall: float) -> Run:
         takes_nudges=launch.takes_nudges,
         sandboxed=launch.sandbox is not None,
         provider=launch.provider,
+        place=Place() if launch.away else None,
     )
 
 
-def record(town: Town, settings: Settings, agent: Agent, launch: Launch, open_files: int) -> None:
-    """Write the run's folder and the agent's record. On a full disk, use up the reserve."""
+def record(town: Town, settings: Settings, agent: Agent, launch: Launch, **further: float) -> None:
+    """Write the run's folder and the agent's record. On a full disk, use up the reserve.
+
+    `further` is for the keeper: the agent's limit of `open_files`, and on a worker its `lease`.
+    """
     for last_try in (False, True):
         try:
-            _write(town, settings, agent, launch, open_files)
+            _write(town, settings, agent, launch, further)
         except OSError as error:
             shutil.rmtree(town.run(agent.run.id).path, ignore_errors=True)
             if last_try or not files.is_disk_full(error):
@@ -77,7 +81,9 @@ def record(town: Town, settings: Settings, agent: Agent, launch: Launch, open_fi
             return
 
 
-def _write(town: Town, settings: Settings, agent: Agent, launch: Launch, open_files: int) -> None:
+def _write(
+    town: Town, settings: Settings, agent: Agent, launch: Launch, further: dict[str, float]
+) -> None:
     folder = town.run(agent.run.id)
     folder.path.mkdir(0o700, parents=True)
     if agent.run.can.reports_status:
@@ -103,7 +109,7 @@ def _write(town: Town, settings: Settings, agent: Agent, launch: Launch, open_fi
         "push_gap": min(_PUSH_GAP, quiet / 10),
         "stop_grace": settings.restart.stop_grace,
         "shared": settings.deacon.shared_servers,
-        "open_files": open_files,
+        **further,
     }
     if launch.sandbox:
         spec["env"] = _environment(town, agent, launch) | {
@@ -113,9 +119,17 @@ def _write(town: Town, settings: Settings, agent: Agent, launch: Launch, open_fi
             "proxy": paths.socket_address(town, town.proxy_socket),
             "answer": python_command("gtctl.outside"),
         }
+    if launch.away:
+        spec["away"] = True
+        records.save(folder.away, launch.away, durable=True)
+        records.save(folder.processes, Processes())
     folder.spec.write_bytes(records.encode(spec))
+    if launch.away:
+        for path in (folder.spec, folder.path, town.runs):
+            files.sync(path)
     # The record comes last, because it makes the run current.
-    records.save(town.record(agent.address), agent)
+    # A run on a worker outlives a power cut here, so its record must too.
+    records.save(town.record(agent.address), agent, durable=bool(launch.away))
 
 
 def _environment(town: Town, agent: Agent, launch: Launch) -> dict[str, str]:

@@ -111,6 +111,29 @@ class Sandboxing(Value, frozen=True):
     secrets: tuple[str, ...] = ()
 
 
+class Away(Value, frozen=True):
+    """What another machine needs to work out a launch with its own paths and programs."""
+
+    job: Assignment
+    role: RoleSettings
+    worktree: str
+    branch: str
+    # The commit that the item's own work starts from, and its base if that is not the rig's.
+    start: str
+    base: str = ""
+    # The module of one of our own stages; empty for the role's agent.
+    stage: str = ""
+
+
+class Sessions(Value, frozen=True):
+    """The files with a job's conversation: those in `folder` that match one of the `patterns`."""
+
+    # A sandboxed agent may have left links below this folder.
+    top: Path
+    folder: Path
+    patterns: tuple[str, ...]
+
+
 class Launch(Value, frozen=True, omit_defaults=True):
     """How to start one run."""
 
@@ -131,6 +154,8 @@ class Launch(Value, frozen=True, omit_defaults=True):
     offsets: dict[str, int] = {}
     sandbox: Sandboxing | None = None
     provider: str = ""
+    # Set if it is to run on a worker. The rest then says what the run would be here.
+    away: Away | None = None
 
     def __post_init__(self) -> None:
         if self.runtime not in runtime_names():
@@ -308,6 +333,10 @@ class Runtime:
             "claude_home": launch.home,
             "offsets": launch.offsets,
         }
+
+    def sessions(self, role: RoleSettings, job: Assignment) -> Sessions | None:
+        """What another machine needs to resume `job.session`. With None, it starts afresh."""
+        return None
 
     def status(self, facts: Facts) -> Status:
         """Never raises: facts that cannot be understood give UNKNOWN."""

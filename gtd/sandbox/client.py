@@ -2,7 +2,8 @@
 
 Usage: client.py gtctl [ARGUMENT]...  or  client.py sign
 
-It imports nothing of gtd, and so starts quickly.
+On a worker, `gtctl` calls the town in the same way. This file imports nothing of gtd, and so starts
+quickly.
 """
 
 import json
@@ -16,6 +17,13 @@ _SILENCE_LIMIT = 24 * 3600.0
 _SIGNING_LIMIT = 120.0
 _LARGEST_TEXT = 1024 * 1024
 
+# These need the run's files or its keeper, and nothing else of the town.
+ON_THE_SPOT = ("done", "ask", "beat", "handoff")
+
+
+def is_for_the_town(arguments: list[str]) -> bool:
+    return bool(arguments) and arguments[0] not in (*ON_THE_SPOT, "--help", "-h", "--version")
+
 
 def _with_text(arguments: list[str]) -> tuple[list[str], bytes]:
     """A file is read in here, and sent along as standard input."""
@@ -28,10 +36,10 @@ def _with_text(arguments: list[str]) -> tuple[list[str], bytes]:
     return arguments, sys.stdin.buffer.read(_LARGEST_TEXT) if "-" in arguments else b""
 
 
-def gtctl(*given: str) -> int:
+def _call(way: str, *given: str) -> int:
     arguments, text = _with_text(list(given))
     request = {"v": _PROTOCOL, "arguments": arguments, "input": text.decode("latin-1")}
-    folder, name = os.path.split(os.environ["GT_AGENT_SOCKET"])
+    folder, name = os.path.split(os.environ[way])
     os.chdir(folder)  # The whole path may be too long for a socket.
     with socket.socket(socket.AF_UNIX) as outside:
         outside.settimeout(_SILENCE_LIMIT)
@@ -63,8 +71,13 @@ def sign(*options: str) -> int:
     return 0
 
 
-if __name__ == "__main__":
+def main(what: str, *given: str) -> None:
     try:
-        sys.exit({"gtctl": gtctl, "sign": sign}[sys.argv[1]](*sys.argv[2:]))
+        ways = {"gtctl": "GT_AGENT_SOCKET", "town": "GT_TOWN_SOCKET"}
+        sys.exit(_call(ways[what], *given) if what in ways else sign(*given))
     except OSError as error:
         sys.exit(f"gtctl: {error}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -163,6 +163,8 @@ class Item(Value, frozen=True, omit_defaults=True, rename=_STORED_AS):
     runtimes: tuple[str, ...] = ()
     # For an agent that goes on with another's work.
     takeover: str = ""
+    # Whether its agent and its checks run on a worker. That is chosen when it is hooked.
+    away: bool = False
     # Of a task with several attempts: their ids, the winner's, and its commit until the check.
     attempts: tuple[str, ...] = ()
     picked: str = ""
@@ -280,6 +282,7 @@ class ItemChanges(TypedDict, total=False):
     fallback: str
     runtimes: tuple[str, ...]
     takeover: str
+    away: bool
     attempts: tuple[str, ...]
     picked: str
     adopts: str

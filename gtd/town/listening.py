@@ -1,4 +1,4 @@
-"""Where the town's page is served, and under which address it is reached."""
+"""Where the town listens, for its page or its workers, and how it is reached there."""
 
 import re
 from contextlib import suppress
@@ -28,6 +28,19 @@ def parse(text: str) -> Listen:
     if not found or int(found[2]) > _HIGHEST_PORT:
         raise ValueError(f'{one_line(text, 60)!r} is not HOST:PORT; write "127.0.0.1:7717"')
     return Listen((found[1] or _LOOPBACK).strip("[]"), int(found[2]))
+
+
+def parse_reachable(text: str) -> Listen:
+    """An address for other machines to call. Raises ValueError with the cause and an example."""
+    bare = text.strip().lower().removeprefix("tcp://")
+    with suppress(ValueError):
+        found = parse(bare)
+        if bare.rfind(":") > 0 and found.port and found.host not in ("0.0.0.0", "::"):
+            return found
+    raise ValueError(
+        f"{one_line(text, 60)!r} is not this machine's name or address with a port; "
+        'write "192.0.2.10:7718"'
+    )
 
 
 def parse_url(text: str) -> str:

@@ -67,6 +67,9 @@ class Town:
         self.identity = self.daemon / "identity.json"
         self.socket = self.daemon / "control.sock"
         self.proxy_socket = self.daemon / "proxy.sock"
+        self.gateway_socket = self.daemon / "gateway.sock"
+        self.gateway = self.daemon / "gateway.json"
+        self.cluster_key = self.daemon / "cluster-key.json"
         self.log = self.daemon / "gtd.log"
         self.events = self.daemon / "events.jsonl"
         self.settings = self.daemon / "settings.json"
@@ -89,6 +92,7 @@ class Town:
         self.web = self.daemon / "web"
         self.landing_requests = self.web / "landings"
         self.courier_lock = self.named_lock("courier")
+        self.gateway_lock = self.named_lock("gateway")
         self.notifier_lock = self.named_lock("notifier")
 
     def run(self, run_id: str) -> RunDir:

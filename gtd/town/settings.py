@@ -31,6 +31,8 @@ class Doc(NamedTuple):
         "money",
         "time",
         "listen",
+        "address",
+        "constraints",
         "url",
         "urls",
     ]
@@ -317,6 +319,34 @@ class SandboxSettings(Value, frozen=True):
     env: Annotated[Words, Doc("words", "Names of further variables of yours to pass in.")] = ()
 
 
+class NomadSettings(Value, frozen=True):
+    advertise: Annotated[str, Doc("address", "HOST:PORT at which workers reach this town.")] = ""
+    listen: Annotated[
+        str | None, Doc("listen", "Where the town waits for them. Unset: at `advertise`.")
+    ] = None
+    local: Annotated[
+        int, Doc("count", "This many of a rig's items stay on this machine, before any goes away.")
+    ] = 0
+    cpu: Annotated[int, Doc("positive", "What a run needs, in MHz.")] = 1000
+    memory: Annotated[int, Doc("size", "What a run needs, with its builds and tests.")] = 2 * GIB
+    constraints: Annotated[
+        Words, Doc("constraints", 'Which workers will do, such as "attr.cpu.arch = amd64".')
+    ] = ()
+    pool: Annotated[str, Doc("text", "Nomad's node pool.")] = "default"
+    env: Annotated[
+        Words, Doc("words", "Names of variables of yours that a run gets, beside its model's key.")
+    ] = ()
+    lease: Annotated[
+        float, Doc("duration", "How long an agent works on while it cannot reach the town.")
+    ] = 5 * MINUTE
+    save_every: Annotated[
+        float, Doc("duration", "Time between copies of an agent's uncommitted edits.")
+    ] = 30.0
+    program: Annotated[str, Doc("text", "Name or path of gtd-worker on the workers.")] = (
+        "gtd-worker"
+    )
+
+
 class RoleSettings(Value, frozen=True):
     runtime: Annotated[
         str,
@@ -424,9 +454,13 @@ class RigSettings(Value, frozen=True):
     watch_label: Annotated[
         str | None, Doc("text", "An issue with this label is worked on; closing it cancels.")
     ] = None
+    executor: Annotated[
+        str, Doc("text", "Where its polecats and their checks run.", ("local", "nomad"))
+    ] = "local"
     roles: Roles = Roles()
     limits: Limits = Limits()
     sandbox: SandboxSettings = SandboxSettings()
+    nomad: NomadSettings = NomadSettings()
 
     @property
     def agent_reviews(self) -> bool:
@@ -450,6 +484,7 @@ class Settings(Value, frozen=True):
     web: WebSettings = WebSettings()
     judge: JudgeSettings = JudgeSettings()
     sandbox: SandboxSettings = SandboxSettings()
+    nomad: NomadSettings = NomadSettings()
     roles: Roles = Roles()
     chores: dict[str, Chore] = {}
     schedules: dict[str, Schedule] = {}
@@ -459,7 +494,7 @@ class Settings(Value, frozen=True):
 
     def rig(self, name: str) -> RigSettings:
         return self.rigs.get(name) or RigSettings(
-            roles=self.roles, limits=self.limits, sandbox=self.sandbox
+            roles=self.roles, limits=self.limits, sandbox=self.sandbox, nomad=self.nomad
         )
 
     def with_polecats(self, rig: str, role: RoleSettings) -> "Settings":

@@ -60,6 +60,10 @@ def rebuild(tree: Git, item: str, branch: str, start: str, onto: str) -> None:
     transplant(tree, item, branch, start, onto)
 
 
+def forget_set_up(tree: Git) -> None:
+    _ready_mark(tree).unlink(missing_ok=True)
+
+
 def set_up(tree: Git, order: SetUp) -> Outcome:
     """Give it hooks, submodules and copied files, and run the rig's set-up, unless that is done."""
     checkout = origin.checkout_of(tree)

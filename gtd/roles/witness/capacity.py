@@ -16,6 +16,8 @@ from gtd.work import budgets, fallback, sharing, waits
 
 _NAMES = "ada bob cy dot eli fay gus hal ivy jo kit lou max ned ola pip quin rae sam tess".split()  # noqa: SIM905
 
+_AT_WORK = ("preparing", "working", "asking", "checking")
+
 
 class Capacity:
     """Hands out what is free during one decision."""
@@ -37,6 +39,8 @@ class Capacity:
         self._setups = self._limits.setups - sum(agent.run.purpose == "prepare" for agent in live)
         taken = {item.assignee for item in items if item.status == "hooked"}
         taken |= {agent.address for agent in live} | seen.holds.stopped | seen.foreign
+        here = sum(not item.away and item.phase in _AT_WORK for item in items)
+        self._here = settings.rig(seen.rig).nomad.local - here
         self._blockers = health.rig_blockers(live, seen.rig, fleet.now, settings)
         self._addresses = (address for address in self._all_addresses() if address not in taken)
 
@@ -47,6 +51,11 @@ class Capacity:
 
     def free_address(self) -> str:
         return next(self._addresses)
+
+    def sends_away(self) -> bool:
+        """Whether the item that is being hooked goes to a worker. This machine is filled first."""
+        self._here -= 1
+        return self._settings.rig(self._seen.rig).executor == "nomad" and self._here < 0
 
     def over_budget(self, item: Item) -> waits.OverBudget | None:
         return budgets.reached(item, self._seen.spent, self._settings, self._seen.fleet.wall)
@@ -79,7 +88,7 @@ class Capacity:
             return waits.RigBroken(seen.rig, seen.broken)
         if seen.unusable and (name := self.fallback_for(item) or item.runtime) in seen.unusable:
             return waits.RigBroken(seen.rig, seen.unusable[name], name)
-        if seen.free_memory is not None and seen.free_memory < floor:
+        if seen.free_memory is not None and seen.free_memory < floor and not item.away:
             return waits.LowMemory(floor)
         if item.status == "open" and seen.spent.windows:
             item = replace(item, fallback=self.fallback_for(item))

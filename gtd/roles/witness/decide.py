@@ -57,6 +57,7 @@ class ItemAction(Action, frozen=True):
 class Hook(ItemAction, frozen=True):
     address: str
     fallback: str = ""
+    away: bool = False
 
 
 class HandOver(ItemAction, frozen=True):
@@ -201,6 +202,10 @@ class _Decision:
                 plan.retire(agent, "its work is over")
         elif not agent.live:
             return
+        elif run.place and run.place.state == "queued":
+            self._watch_queued(agent)
+        elif not run.is_in_touch:
+            return  # Its worker keeps the deadlines, and the lease ends a silence.
         elif run.purpose != "work":
             self._watch_support_run(agent)
         elif run.id in seen.results or run.id in seen.damaged:
@@ -217,6 +222,19 @@ class _Decision:
             plan.stop(agent, "memory", f"it holds {size(held)}, over its cap of {size(most)}")
         elif not (item and self._hands_over(item, agent)):
             running.supervise(plan, agent, seen.fleet, self._settings)
+
+    def _watch_queued(self, agent: Agent) -> None:
+        rig, key = self._seen.rig, f"queued:{self._seen.rig}"
+        state = health.of_live(agent, self._now, self._settings)
+        if self._settings.rig(rig).executor != "nomad":
+            self.plan.stop(agent, "obsolete", "its rig no longer uses the cluster")
+        elif self.plan.is_due(state.since + self._settings.witness.stall, self._now):
+            # A cluster that is merely full of our own work needs nobody.
+            is_stuck = not any(a.live and a.run.place and a.run.is_in_touch for a in self._polecats)
+            if is_stuck and all(alert.key != key for alert in self.plan.alerts):
+                reason = f"no worker takes the polecats of {rig}: {state.cause}"
+                fix = "gtctl cluster status"
+                self.plan.alerts.append(Alert(key, "high", reason, fix, agent.address))
 
     def _hands_over(self, item: Item, agent: Agent) -> bool:
         """Whether a live agent's limit makes it give way. The item changes hands first."""
@@ -331,6 +349,8 @@ class _Decision:
             self._wait(item.id, waits.Held(hold))
         elif gate and item.step and item.phase == "working":
             self._move(item, Verdict(Event.UNHOOKED, f"its next step is {waits.explain(gate)}"))
+        elif item.away and situation.rig.executor != "nomad" and item.phase != "reviewing":
+            self._move(item, Verdict(Event.UNHOOKED, "its rig no longer uses the cluster"))
         elif not (item.phase == "working" and self._changes_hands(item, None)):
             self._start(situation)
 
@@ -403,7 +423,9 @@ class _Decision:
                 self._relabel(item, Verdict(Event.FREED, "nothing holds it back"))
         else:
             place = (self._capacity.free_address(), self._capacity.fallback_for(item))
-            self.plan.do(Hook(item.id, "it is next in line", item, *place))
+            self.plan.do(
+                Hook(item.id, "it is next in line", item, *place, self._capacity.sends_away())
+            )
             if needs_turn:
                 self._turn = item.id
 

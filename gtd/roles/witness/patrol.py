@@ -161,6 +161,9 @@ def perform(context: Context, action: Action) -> None:
                 branch=item.branch or f"gtd/{item.id}",
                 session=item.session or str(uuid.uuid4()),
                 fallback=action.fallback,
+                away=action.away,
+                # A workspace that was made for a worker has had no set-up here.
+                prepared=item.prepared if item.away == action.away else 0,
                 runtimes=item.runtimes if item.has_begun else (name,),
             )
         case decide.Move():

@@ -33,6 +33,7 @@ from gtd.runtimes.contract import (
     Launch,
     Project,
     Runtime,
+    Sessions,
     as_argument,
     require_program,
 )
@@ -102,6 +103,7 @@ _DENIED_TOOLS = (
     *("RemoteTrigger", "CronCreate", "ScheduleWakeup"),
 )
 _NEVER = str(10**9)
+_LONGEST_NAME = 200
 _UNATTENDED = {
     # Nobody is there to read a suggested prompt, which costs a model call after every turn.
     "CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION": "false",
@@ -362,6 +364,15 @@ class Claude(Runtime):
             return _private_transcript(Path(sandbox["home"]), session)
         home = spec.get("claude_home")
         return _transcript(Path(spec.get("town", "/")), Path(home), session) if home else None
+
+    def sessions(self, role: RoleSettings, job: Assignment) -> Sessions:
+        top = SandboxDir(job.sandbox).home if job.sandbox else setup.home(role)
+        projects = top / (".claude/projects" if job.sandbox else "projects")
+        # Claude Code finds a session in any project's folder, and shortens a long name.
+        saved = next(projects.glob(f"*/{job.session}.jsonl"), None)
+        name = re.sub(r"[^A-Za-z0-9]", "-", os.path.realpath(job.cwd))[-_LONGEST_NAME:]
+        patterns = (f"{job.session}.jsonl", f"{job.session}/*/*")
+        return Sessions(top, saved.parent if saved else projects / name, patterns)
 
     def is_own_process(self, name: str, title: str) -> bool:
         return name in ("claude", "claude.exe") or title.startswith("claude")

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from gtd.base.errors import GtdError
 from gtd.runtimes.codex import setup
+from gtd.runtimes.codex.sessions import home_of
 from gtd.runtimes.contract import (
     Answer,
     Assignment,
@@ -19,6 +20,7 @@ from gtd.runtimes.contract import (
     Inquiry,
     Launch,
     Project,
+    Sessions,
     Turn,
     require_program,
 )
@@ -27,7 +29,7 @@ from gtd.runtimes.driver.base import DrivenRuntime
 from gtd.runtimes.driver.order import Order
 from gtd.town import addresses
 from gtd.town.checks import Check, fail
-from gtd.town.paths import Town, socket_address
+from gtd.town.paths import SandboxDir, Town, socket_address
 from gtd.town.settings import JudgeSettings, RoleSettings, Settings
 
 if TYPE_CHECKING:
@@ -142,6 +144,11 @@ class Codex(DrivenRuntime):
             return uuid.UUID(job.session).version != 4
         except ValueError:
             return False
+
+    def sessions(self, role: RoleSettings, job: Assignment) -> Sessions:
+        top = SandboxDir(job.sandbox).home if job.sandbox else home_of({**os.environ, **role.env})
+        folder = top / (".codex/sessions" if job.sandbox else "sessions")
+        return Sessions(top, folder, (f"*/*/*/rollout-*-{job.session}.jsonl",))
 
     def provider(self, role: RoleSettings) -> str:
         with suppress(GtdError):

@@ -2,13 +2,15 @@
 
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from gtd.context import Context
 from gtd.runs.record import Agent
 from gtd.runs.results import Result
-from gtd.runtimes.contract import Launch, Purpose
+from gtd.runtimes.contract import Assignment, Away, Launch, Purpose
 from gtd.store.model import Item, ItemChanges
 from gtd.town.records import Value
-from gtd.town.settings import RigSettings
+from gtd.town.settings import RigSettings, RoleSettings
 from gtd.work.lifecycle import Event
 
 
@@ -43,6 +45,14 @@ class Situation(Value, frozen=True):
             "GT_POLECAT": self.item.assignee.rpartition("/")[2],
             "GT_POLECAT_PATH": self.item.worktree,
         }
+
+    def placed(
+        self, launch: Launch, job: Assignment, role: RoleSettings, stage: str = ""
+    ) -> Launch:
+        """The launch, made fit for a worker if that is where the item runs."""
+        item = self.item
+        away = Away(job, role, item.worktree, item.branch, item.start, item.base, stage)
+        return replace(launch, away=away) if item.away else launch
 
 
 class Verdict(Value, frozen=True):

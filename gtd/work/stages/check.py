@@ -54,7 +54,10 @@ def launch(context: Context, situation: Situation) -> Launch:
     job = Assignment(
         item.assignee, str(context.town.root), prompt, item=item.id, task=item.task, env=env
     )
-    return builtin.stage_run(__name__, PURPOSE, job)
+    check = builtin.stage_run(__name__, PURPOSE, job)
+    if env["GT_REFUSAL"] or not situation.rig.verify:
+        return check  # A look at the files is not worth a journey.
+    return situation.placed(check, job, situation.rig.roles.polecat, __name__)
 
 
 def done(run: OwnRun, summary: str, *, failed: bool, claimed: str = "") -> Result:

@@ -15,7 +15,7 @@ from gtd.base.locks import LockBusyError
 from gtd.base.startup import set_title
 from gtd.base.text import one_line
 from gtd.context import Context, settings_in_force
-from gtd.git import inheritance, lfs, origin, repositories, worktrees
+from gtd.git import inheritance, lfs, origin, repositories, snapshots, worktrees
 from gtd.git.checks import Inspection
 from gtd.git.command import Git, GitError
 from gtd.git.landing import Landings
@@ -55,6 +55,8 @@ class Order(Value, frozen=True):
     base: str = ""
     # The commit of the attempt that was picked, at which its branch begins.
     adopts: str = ""
+    # Its agent runs on a worker, and so does the rig's set-up.
+    away: bool = False
 
 
 def verdict(situation: Situation) -> Verdict | None:
@@ -87,7 +89,7 @@ def launch(context: Context, situation: Situation) -> Launch:
     }
     rebuild = bool(item.turned_down) or item.outdated
     place = (item.worktree, item.branch, item.start)
-    order = Order(item.rig, item.id, *place, follows, rebuild, item.base, item.adopts)
+    order = Order(item.rig, item.id, *place, follows, rebuild, item.base, item.adopts, item.away)
     env = situation.env | situation.rig.roles.polecat.env
     env["GT_ORDER"] = msgspec.json.encode(order).decode()
     job = Assignment(
@@ -156,7 +158,7 @@ class _Preparation:
                 self._change(setting_up.rebuild, order.item, order.branch, order.start, start)
                 self._repo("update-ref", start_ref(order.item), start)
             source.note_moved_branches(self._context, self._rig)
-            if warning := set_up(self._space, is_new=is_new):
+            if not order.away and (warning := set_up(self._space, is_new=is_new)):
                 self._warn(warning)
             return start
 
@@ -219,6 +221,11 @@ class _Preparation:
             if check.status == "fail":
                 raise GtdError(f"{check.detail}. To mend that, {check.fix}")
         self._uses_lfs = "lfs" in inspection.filters
+        if self._order.away and (kept := snapshots.obstacle(self._repo, base, inspection.filters)):
+            raise GtdError(
+                f"it cannot go to a worker, as its repository {kept}. "
+                f"Run: gtctl config set executor local --rig {self._rig.name}"
+            )
 
     def _provide_content(self, commit: str) -> None:
         if self._uses_lfs and self._checkout:
@@ -325,7 +332,7 @@ class SetupError(GtdError):
 def set_up(space: Workspace, *, is_new: bool) -> str:
     """Run the rig's set-up in the workspace, unless it has been run. Returns a warning, if any."""
     rig, settings = space.rig, space.settings
-    copy_from = _copy_source(space.context, rig) if settings.copy else Path()
+    copy_from = copy_source(space.context, rig) if settings.copy else Path()
     order = setting_up.SetUp(
         rig.name,
         space.path.name,
@@ -343,7 +350,7 @@ def set_up(space: Workspace, *, is_new: bool) -> str:
     return outcome.warning
 
 
-def _copy_source(context: Context, rig: Rig) -> Path:
+def copy_source(context: Context, rig: Rig) -> Path:
     named = context.settings.rig(rig.name).copy_from
     if not named and origin.is_url(rig.source):
         raise GtdError(

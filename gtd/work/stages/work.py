@@ -152,7 +152,7 @@ def launch(context: Context, situation: Situation) -> Launch:
         address=item.assignee,
         cwd=item.worktree,
         prompt=full_prompt(item, note, objection),
-        reminder=_reminder(item, objection),
+        reminder=_joined(_reminder(item, objection), _after_loss(situation)),
         instructions=_instructions(item, situation.rig, space.is_sandboxed),
         item=item.id,
         task=item.task,
@@ -160,7 +160,15 @@ def launch(context: Context, situation: Situation) -> Launch:
         begun=worked and not afresh,
         env=situation.env | chosen | {"GT_ANSWER": questions.last_answer(item)},
     )
-    return space.launch(job)
+    return situation.placed(space.launch(job), job, role)
+
+
+def _after_loss(situation: Situation) -> str:
+    """A conversation comes home more often than the edits that it speaks of."""
+    run = situation.last.run if situation.last else None
+    if not (run and run.place and run.end and run.end.cause == "lost"):
+        return ""
+    return "Your machine was cut off. Your last edits may be missing: look before you go on."
 
 
 def _instructions(item: Item, rig: RigSettings, is_sandboxed: bool) -> str:
