@@ -275,6 +275,8 @@ def visit(context: Context, address: str, *, read_only: bool = False, key: str =
     agent = agents.find(context, address)
     if agent is None or not agent.live:
         raise GtdError(f"{address} is not running. See: gtctl why {address}")
+    if (place := agent.run.place) and not agent.run.is_in_touch:
+        raise GtdError(f"{address} has no terminal just now: {place.reason}. See: gtctl status")
     run = context.town.run(agent.run.id)
     if os.environ.get("GT_RUN") == agent.run.id:
         raise UsageError(f"{address} cannot attach to itself. Use another terminal.")
@@ -295,4 +297,6 @@ def visit(context: Context, address: str, *, read_only: bool = False, key: str =
                         InteractiveViewer(view, address, key).serve(signals)
                 except Detached:
                     return f"Detached from {address}."
+    if context.executor.status(address, agent.run.id).state == "unreachable" and agent.run.place:
+        return f"The worker of {address} has fallen silent. See: gtctl why {address}"
     return f"The run of {address} has ended. See: gtctl why {address}"

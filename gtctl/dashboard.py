@@ -13,6 +13,7 @@ from gtd.base.text import count, one_line
 from gtd.runs.prices import dollars
 from gtd.town.units import epoch_of, money, size
 
+_SHORT_STATES = {"unreachable": "cut off"}
 _KEYS = "↑↓ select   enter attach   r watch   w why   q quit"
 _MOST_CONCERNS = 2
 _LEAST_EVENTS = 4
@@ -93,14 +94,14 @@ def _agent_line(agent: AgentLoad, name_width: int, width: int, *, priced: bool) 
     name, state, figures = _columns(
         name_width,
         _name(agent),
-        agent.state,
-        _short_age(agent.last_progress) if agent.keeper_pid else "-",
+        _SHORT_STATES.get(agent.state, agent.state),
+        _short_age(agent.last_progress) if agent.keeper_pid or agent.host else "-",
         output.brief(agent.tokens) if agent.tokens else "-",
         "-" if cpu is None else f"{cpu:.0f}%",
         "-" if memory is None else f"{memory / 2**20:.0f}M",
         cost=_cost(agent) if priced else "",
     )
-    task = " ".join(filter(None, [agent.hook, agent.task]))
+    task = " ".join(filter(None, [agent.host and f"@{agent.host}", agent.hook, agent.task]))
     cause = one_line(agent.cause, 300)
     parts = [(name, ""), (state, output.COLOURS.get(agent.state, "")), (figures, "")]
     parts += [(one_line(task, 400), ""), (f" ({cause})", "dim")] if task else [(cause, "dim")]

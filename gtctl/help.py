@@ -133,7 +133,7 @@ def _exits() -> str:
 
 def _setting(name: str, value: object, doc: Doc) -> tuple[str, str]:
     names = {"pause": "duration", "positive": "count"} | dict.fromkeys(
-        ("words", "hosts", "paths"), "list"
+        ("words", "hosts", "paths", "constraints"), "list"
     )
     kind = names.get(doc.kind, doc.kind)
     spelled = (

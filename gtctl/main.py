@@ -45,6 +45,7 @@ SECTIONS = {
     "Agents": {
         "rig": "rig",
         "sandbox": "sandbox",
+        "cluster": "cluster",
         "agent": "polecat mayor start stop restart",
         "logs": "peek logs",
         "attach": "attach",

@@ -21,7 +21,8 @@ Report = TypeVar("Report")
 COLOURS = {
     **dict.fromkeys(("working", "healthy", "done", "to-merge", "merged"), "green"),
     **dict.fromkeys(
-        ("waiting", "unknown", "limited", "backoff", "slow", "parked", "medium"), "yellow"
+        ("waiting", "unknown", "limited", "backoff", "slow", "parked", "medium", "unreachable"),
+        "yellow",
     ),
     **dict.fromkeys(
         ("stalled", "zombie", "failed", "blocked", "unresponsive", "dead", "high", "critical"),

@@ -89,5 +89,8 @@ def _remarks(town: Status) -> list[str]:
 
 
 def show_agents(agents: Sequence[AgentReport], empty: str = "") -> None:
-    rows = ([a.address, a.state, output.age(a.since), a.pid, a.hook, a.cause] for a in agents)
-    output.table("AGENT STATE FOR PID HOOK DETAIL", rows, empty)
+    rows = (
+        [a.address, a.state, output.age(a.since), a.pid or a.host, a.hook, a.cause] for a in agents
+    )
+    where = "PID/HOST" if any(agent.host for agent in agents) else "PID"
+    output.table(f"AGENT STATE FOR {where} HOOK DETAIL", rows, empty)

@@ -76,7 +76,7 @@ def _item_facts(item: ItemReport) -> Iterator[tuple[str, str | None]]:
 
 def _run_facts(agent: AgentReport, run: RunEvidence) -> Iterator[tuple[str, str | None]]:
     resumed = ", resumed" if run.resumed else ""
-    pid = f", pid {agent.pid}" if agent.pid else ""
+    pid = f", pid {agent.pid}" if agent.pid else f", on {agent.host}" if agent.host else ""
     yield "Run", f"{run.run}, {run.runtime}{resumed}{pid}, started {output.ago(run.started)}"
     if run.ended:
         yield "Ended", f"{output.ago(run.ended.time)}: {run.ended.reason}"

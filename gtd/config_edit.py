@@ -26,7 +26,7 @@ _FLAGS = {
     **dict.fromkeys(("true", "yes", "on"), True),
     **dict.fromkeys(("false", "no", "off"), False),
 }
-_LISTS = ("words", "hosts", "paths", "urls")
+_LISTS = ("words", "hosts", "paths", "urls", "constraints")
 _COMMANDS = ("setup", "verify", "command", "resume_command")
 _QUOTED = re.compile(r"""\\.|'[^']*'|"[^"]*\"""")
 _SHELL_SYNTAX = re.compile(r"[&|;<>$*`]|^\s*\w+=|(^|\s)~")
@@ -81,7 +81,7 @@ def value_of(key: Key, doc: Doc | None, text: str) -> object:
             raise UsageError(
                 f'{one_line(text, 60)} is not TOML. Put each word in quotes: \'["a", "b"]\''
             ) from None
-    if kind == "paths":
+    if kind in ("paths", "constraints"):
         return [text] if text else []
     if kind in _LISTS:
         return _words(key[-1], text)

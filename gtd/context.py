@@ -172,26 +172,40 @@ def look_despite_damage(context: Context) -> Fleet:
     return fleet_from_files(context, [])
 
 
-def end_runs(context: Context, agents: Iterable[Agent], cause: Cause, reason: str) -> None:
-    """Stop these agents and wait for their ends: through the daemon, if there is one."""
+def end_runs(context: Context, agents: Iterable[Agent], cause: Cause, reason: str) -> list[Agent]:
+    """Stop these agents and wait for their ends: through the daemon, if there is one.
+
+    Returns those whose worker is silent. They stop when it hears of it, or at the lease's end.
+    """
     live = [agent for agent in agents if agent.live]
     try:
         for agent in live:
             with suppress(RefusedError):  # It has ended by itself.
                 context.daemon.ask(StopRun(agent.address, agent.run.id, cause, reason))
-        for agent in live:
-            _await_end(context, agent)
+        return [agent for agent in live if not _await_end(context, agent)]
     except DaemonDownError:
         context.executor.stop(context.settings, live, cause)
+        return []
 
 
-def _await_end(context: Context, agent: Agent) -> None:
-    def ended() -> bool:
+def _await_end(context: Context, agent: Agent) -> bool:
+    def state() -> str:
         now = context.daemon.fleet(address=agent.address).agents[agent.address]
-        return now.run.id != agent.run.id or not now.live
+        if now.run.id != agent.run.id or not now.live:
+            return "ended"
+        return now.run.place.state if now.run.place else "running"
 
     settings = context.settings
-    if not context.clock.wait_until(
-        ended, settings.restart.stop_grace + 2 * settings.daemon.keeper_timeout + _MARGIN
-    ):
+    limit = settings.restart.stop_grace + 2 * settings.daemon.keeper_timeout + _MARGIN
+    if not context.clock.wait_until(lambda: state() in ("ended", "unreachable"), limit):
         raise GtdError(f"{agent.address} has not ended yet. See: gtctl why {agent.address}")
+    return state() == "ended"
+
+
+def require_ended(silent: list[Agent]) -> None:
+    """For a caller of `end_runs` that cannot go on while an agent may be at work."""
+    if silent:
+        raise GtdError(
+            f"the worker of {silent[0].address} is silent, so its run ends only with its lease. "
+            "Try again then; see: gtctl cluster status"
+        )

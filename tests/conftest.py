@@ -13,7 +13,17 @@ from tests.support.town import BIN, TestTown  # noqa: E402
 
 # A test that uses any of these fixtures has a town or a server, and is marked `slow`.
 # Give the mark by hand to any other test that starts a long-lived process.
-SLOW_FIXTURES = {"town", "server", "private_machine", "busy", "wreck", "seen", "shelf", "gitea"}
+SLOW_FIXTURES = {
+    "town",
+    "server",
+    "private_machine",
+    "busy",
+    "wreck",
+    "seen",
+    "shelf",
+    "gitea",
+    "nomad",
+}
 
 
 def pytest_cmdline_main(config):

@@ -19,10 +19,11 @@ _WRITTEN_AS: dict[str, Any] = {
         ("duration", "pause", "size", "text", "hours", "cron", "money", "percent"), str
     ),
     **dict.fromkeys(("count", "positive"), int),
-    **dict.fromkeys(("time", "listen", "url"), str),
+    **dict.fromkeys(("time", "listen", "address", "url"), str),
     "flag": bool,
     "urls": list[str],
     "words": list[str],
+    "constraints": list[str],
     "hosts": list[str],
     "paths": list[str],
     "env": dict[str, str],

@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 from gtd.api import dogs
 from gtd.api.status import AgentReport, agent_report, agent_reports, with_foreign
 from gtd.base.errors import GtdError, RefusedError, UsageError
-from gtd.context import Context, end_runs, look_at_fleet
+from gtd.context import Context, end_runs, look_at_fleet, require_ended
 from gtd.gastown import sessions
 from gtd.roles.findings import landing_rigs
 from gtd.roles.watcher import start_permanent_agent
@@ -166,7 +166,7 @@ def start(context: Context, address: str, *, anew: bool = False) -> Agent | None
     if agent and agent.live and not agent.run.stop and not anew:
         return agent
     if agent and agent.live:
-        end_runs(context, [agent], "operator", "restarted by the operator")
+        require_ended(end_runs(context, [agent], "operator", "restarted by the operator"))
     if role in ("dog", "tester"):
         context.daemon.ask(Look(addresses.watcher_of(address) or address))
         return None

@@ -47,6 +47,11 @@ _LEFT_OUT = (
     "daemon/daemon.*",
     "daemon/identity.json",
     "daemon/store.*",
+    # With the key, a restored town could take the original's jobs for its own.
+    "daemon/cluster-key.json",
+    "daemon/gateway.json",
+    "daemon/runs/*/remote.json",
+    "daemon/runs/*/parcels",
     "daemon/runs/*/processes.json",
     f"*{files.TEMP_SUFFIX}",
     ".dolt-data",
@@ -275,6 +280,7 @@ def _is_running(town: Town) -> bool:
     agents = (agent.run.processes.agent for agent in saved_agents(town, []).values())
     return (
         locks.is_held(town.lock)
+        or locks.is_held(town.gateway_lock)
         or bool(damage.keepers_in(town, processes.scan()))
         or any(map(identity.is_alive, filter(None, agents)))
     )

@@ -14,7 +14,7 @@ from msgspec.structs import asdict, replace
 from gtd import __version__, config
 from gtd.alerts import notices
 from gtd.alerts.incidents import Incidents
-from gtd.api import dogs, issues, landing, notifier, watchers
+from gtd.api import cluster, dogs, issues, landing, notifier, watchers
 from gtd.api.agents import WitnessReport, agent_environment, setup_problems, witness_report
 from gtd.api.rigs import all_checks
 from gtd.api.service import service_checks
@@ -416,6 +416,7 @@ def examine(town: Town) -> Diagnosis:
         ),
         "Watchdog chain": lambda: _chain_checks(context, fleet) if town.exists() else [],
         "Programs": lambda: _program_checks(context, fleet),
+        "Cluster": lambda: cluster.checks(context, fleet),
         "Unattended": lambda: [
             *service_checks(service_of(town)),
             _notifier(context, fleet),

@@ -23,7 +23,7 @@ from gtd.api.town import await_watchers
 from gtd.base import files, locks
 from gtd.base.errors import DaemonDownError, GtdError, UsageError
 from gtd.base.text import count
-from gtd.context import Context, end_runs, look_at_fleet
+from gtd.context import Context, end_runs, look_at_fleet, require_ended
 from gtd.gastown import sessions
 from gtd.git import inheritance, origin, repositories, unsaved, worktrees
 from gtd.git.checks import Inspection
@@ -301,7 +301,7 @@ def set_state(context: Context, rig: Rig, state: RigState) -> None:
 
 def _stop_agents(context: Context, rig: Rig, cause: Cause, reason: str) -> None:
     agents = look_at_fleet(context).agents.values()
-    end_runs(context, (agent for agent in agents if agent.rig == rig.name), cause, reason)
+    require_ended(end_runs(context, (a for a in agents if a.rig == rig.name), cause, reason))
 
 
 def remove(context: Context, rig: Rig, *, dry_run: bool) -> list[str]:

@@ -172,7 +172,7 @@ def agent_report(address: str, fleet: Fleet, settings: Settings, held: Holds) ->
         cwd=run.cwd,
         last_progress=rfc3339(fleet.wall_of(run.progress_at)),
         tokens=usage.total(usage.spends_of(agent)),
-        host=(run.place.host or None) if run.place else None,
+        host=(run.place.host or None) if run.place and agent.live else None,
     )
 
 

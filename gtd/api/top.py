@@ -108,6 +108,9 @@ class Meter:
                 cost=cost.cost,
                 cost_at_least=cost.cost_at_least,
             )
+            if agent.host and agent.run and (told := context.executor.load(agent.run)):
+                load = replace(load, cpu_percent=told.cpu_percent, processes=told.processes)
+                load = replace(load, memory_bytes=told.memory)
             agents.append(load)
         events = parse_events(read_capped(context.town.events, _EVENT_BYTES))
         return TopReport(

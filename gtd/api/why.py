@@ -57,6 +57,11 @@ _BY_STATE = {
         "{restart.breaker} crashes in a row open the breaker: one alert, and a new try after "
         "three times {restart.backoff_max}."
     ),
+    "queued": "Nomad starts it once a worker has {nomad.cpu} MHz and {nomad.memory} free.",
+    "unreachable": (
+        "A silent worker is not dead. Its keeper stops the agent after {nomad.lease}, and only "
+        "then does a successor start."
+    ),
     "unknown": "What cannot be seen is left alone: it is neither nudged nor ended.",
     "stopped": "An agent is started when it has work and there is room for it.",
 }
@@ -228,7 +233,8 @@ def item_rule(item: Item, report: ItemReport, settings: Settings) -> str:
 
 
 def _explain_agent(context: Context, fleet: Fleet, address: str) -> Explanation:
-    held, settings = sessions.read_holds(context), context.settings
+    held, rig = sessions.read_holds(context), context.settings.rig(addresses.rig_of(address))
+    settings = replace(context.settings, nomad=rig.nomad)
     report, agent = agent_report(address, fleet, settings, held), fleet.agents.get(address)
     return Explanation(
         subject=address,

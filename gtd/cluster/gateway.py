@@ -166,7 +166,9 @@ class _Gateway:
         if not addresses.is_name(message.get("run", "")):
             return
         run = self._run_named(message["run"])
-        if message["op"] == "watch":
+        if message["op"] == "load":
+            self._send(peer, {"load": msgspec.to_builtins(run.load)})
+        elif message["op"] == "watch":
             self._watchers.add(peer)
             self._announce_end(run) if run.exit else run.announce()
             self._placing.submit(run)

@@ -8,13 +8,16 @@ import socket
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from threading import Event
 
 import msgspec
+import psutil
 
 from gtd.base.clock import SYSTEM_CLOCK
 from gtd.base.loop import Children, Loop
 from gtd.base.startup import signal_pipe
+from gtd.base.system import SYSTEM
 from gtd.cluster import messages
 from gtd.cluster.background import Inbox
 from gtd.cluster.curve import Uplink
@@ -22,7 +25,7 @@ from gtd.cluster.streams import Streams
 from gtd.context import Context
 from gtd.daemon.proxy import ProxyWatch
 from gtd.runs import recording
-from gtd.runs.executor import Keepers
+from gtd.runs.executor import Keepers, Load
 from gtd.runs.nomad import lease
 from gtd.runs.record import Agent, Evidence, Exit, Place
 from gtd.runtimes.contract import Launch
@@ -48,6 +51,8 @@ class Keeping:
         self._evidence, self._sent_at = b"", float("inf")
         self._is_confirmed = True
         self._is_done = False
+        # When the agent's processes were last measured, and their CPU seconds then.
+        self._measured = 0.0, 0.0
         # Why the run is to stop; empty while it is not.
         self.stop_cause = ""
         # Set when there is something to send home.
@@ -134,15 +139,25 @@ class Keeping:
             self._stop("shutdown")
 
     def _beat(self) -> None:
-        now, memory = time.monotonic(), 0
-        context, agent = self._context, self._agent
-        if context and agent and context.settings.rig(agent.rig).limits.agent_memory:
-            memory = context.executor.memory(agent)
-        beat = messages.Beat(now, b"" if self._is_confirmed else self._evidence, memory)
+        now = time.monotonic()
+        beat = messages.Beat(now, b"" if self._is_confirmed else self._evidence, self._load(now))
         self._sent_at = min(self._sent_at, now)
         gap = lease.beat_gap(self._held_for) if self._uplink.post(beat) else _RETRY
         self._loop.cancel("beat")
         self._loop.after("beat", gap, self._beat)
+
+    def _load(self, now: float) -> Load | None:
+        keeper, (then, used) = self._agent and self._agent.run.processes.keeper, self._measured
+        if not keeper or now < then + lease.beat_gap(self._held_for) / 2:
+            return None
+        tree, seconds, memory = SYSTEM.descendants(keeper.pid, ()), 0.0, 0
+        for pid in tree:
+            with suppress(psutil.Error):
+                process = psutil.Process(pid)
+                seconds += sum(process.cpu_times()[:4])
+                memory += process.memory_info().rss
+        self._measured = now, seconds
+        return Load(memory, round(100 * max(0.0, seconds - used) / (now - then), 1), len(tree))
 
     def _take_news(self) -> None:
         for message in self._uplink.news():

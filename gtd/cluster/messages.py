@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from gtd.git.snapshots import ObjectId
+from gtd.runs.executor import Load
 from gtd.runs.record import Cause, Exit
 from gtd.runs.results import Result
 from gtd.runtimes.contract import Away
@@ -108,7 +109,7 @@ class Beat(Message, frozen=True):
 
     sent: float
     evidence: bytes = b""
-    memory: int = 0
+    load: Load | None = None
 
 
 class Renewal(Message, frozen=True):

@@ -14,6 +14,7 @@ from gtd.base.loop import Loop
 from gtd.cluster.home import Home
 from gtd.cluster.messages import Beat, Message, Renewal
 from gtd.cluster.streams import Streams
+from gtd.runs.executor import Load
 from gtd.runs.nomad import Remote
 from gtd.runs.record import Evidence, Exit, Place
 from gtd.runtimes.contract import Away
@@ -50,6 +51,7 @@ class RemoteRun:
         self.task_ended: float | None = None
         self.task_begun: float | None = None
         self.is_ending = False
+        self.load: Load | None = None
         # The calls that are being answered, and the last replies, by their numbers.
         self.calls: dict[bytes, bytes | None] = {}
         self.streams = Streams(loop, self.post)
@@ -67,7 +69,7 @@ class RemoteRun:
     def note(self, **changes: object) -> None:
         """Raises if it cannot be stored, and then nothing has changed."""
         if (changed := replace(self.remote, **changes)) != self.remote:
-            matters = changes.keys() - {"place", "memory"}
+            matters = changes.keys() - {"place"}
             records.save(self.folder.remote, changed, durable=bool(matters))
             self.remote = changed
 
@@ -98,8 +100,7 @@ class RemoteRun:
             with suppress(OSError):
                 self._listen()
         self.move(Place("running", host, f"its workspace is being set up on {host}"))
-        with suppress(OSError):
-            self.note(memory=beat.memory)
+        self.load = beat.load or self.load
         self.post(Renewal(beat.sent, self.remote.stop, wants_evidence=self._reported is None))
 
     def take_evidence(self, data: bytes = b"") -> None:

@@ -21,6 +21,8 @@ from gtd.git.command import Git, GitError
 from gtd.town.records import Value
 
 ObjectId = Annotated[str, msgspec.Meta(pattern=r"\A([0-9a-f]{40}([0-9a-f]{24})?)?\Z")]
+# The side branches are below this name.
+KEPT = "gtd-kept"
 # What git keeps beside HEAD during a merge, a cherry-pick or a rebase.
 _OPERATION = (
     *("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "SQUASH_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD"),
@@ -160,7 +162,7 @@ def restore(tree: Git, item: str, branch: str, snapshot: str, expected: str) -> 
 
 def keep_aside(repo: Git, item: str, snapshot: str) -> str:
     """Put the snapshot's work on a branch of its own, edits as a last commit. Returns its name."""
-    about, name = _about(repo, snapshot), f"gtd-kept/{item}-{snapshot[:8]}"
+    about, name = _about(repo, snapshot), f"{KEPT}/{item}-{snapshot[:8]}"
     heads = [commit for commit in dict.fromkeys([about.head, about.tip]) if commit]
     edited, *committed = repo(
         "rev-parse", f"{snapshot}:files", *(f"{head}^{{tree}}" for head in heads)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from gtd.base import lines
 from gtd.runs.record import Agent, Cause, Evidence, Exit, Place
+from gtd.town.records import Value
 from gtd.town.settings import Settings
 
 if TYPE_CHECKING:
@@ -32,6 +33,14 @@ class RunStatus(NamedTuple):
     last_seen: float | None = None
     exit: Exit | None = None
     place: Place | None = None
+
+
+class Load(Value, frozen=True):
+    """What a run's processes use, as its worker has last measured it."""
+
+    memory: int = 0
+    cpu_percent: float = 0.0
+    processes: int = 0
 
 
 class Listener(Protocol):
@@ -104,6 +113,10 @@ class Executor(ABC):
     @abstractmethod
     def memory(self, agent: Agent) -> int:
         """Resident bytes of the agent's processes, without its keeper."""
+
+    def load(self, run: str) -> Load | None:
+        """None for a run on this machine, which the caller can measure itself."""
+        return None
 
     def is_over(self, address: str, run: str) -> bool:
         """Whether the run is confirmed gone, so that nothing it does can count any more."""

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from gtd.base import lines
-from gtd.runs.executor import Executor, Keepers, Listener, RunStatus
+from gtd.runs.executor import Executor, Keepers, Listener, Load, RunStatus
 from gtd.runs.local import LocalExecutor
 from gtd.runs.record import Agent, Cause
 from gtd.town.paths import Town
@@ -61,6 +61,9 @@ class Executors(Executor):
             if away:
                 afterwards.callback(self._nomad.stop, settings, away, cause)
             self._local.stop(settings, here, cause)
+
+    def load(self, run: str) -> Load | None:
+        return self._of(run).load(run)
 
     def memory(self, agent: Agent) -> int:
         return (self._nomad if agent.run.place else self._local).memory(agent)

@@ -100,7 +100,11 @@ class Service(ABC):
 
     def missing_variables(self) -> list[str]:
         """Variables of this shell that agents need, and that the service will not have."""
-        patterns = [_PROXY_VARIABLES, *(runtime.secret_variables for runtime in all_runtimes())]
+        patterns = [
+            _PROXY_VARIABLES,
+            r"NOMAD_\w+",
+            *(runtime.secret_variables for runtime in all_runtimes()),
+        ]
         needed = (name for name in os.environ if any(re.fullmatch(p, name) for p in patterns))
         return sorted(set(needed) - self.environment().keys())
 

@@ -17,7 +17,8 @@ from gtd.town.units import duration, epoch_of, local_time, money
 _TONES = {
     "good": "landed merged finished healthy done passed",
     "busy": "working starting preparing checking choosing landing running",
-    "warn": "asking asked reviewing queued to-merge limited backoff unknown sent-back parked",
+    "warn": "asking asked reviewing queued to-merge limited backoff unknown sent-back parked "
+    "unreachable",
     "bad": "blocked failed stalled zombie crashed",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}

@@ -28,4 +28,3 @@ def test_an_item_is_set_up_done_and_checked_on_a_worker_and_lands(town, cluster)
     print(town.marked("where"))
     assert town.item(item).summary == "from afar"
     wait_for(lambda: not cluster.jobs(), "its jobs to be removed")
-    assert 0

@@ -65,6 +65,7 @@ def add_later_commands(town, seen):
         ("rig set", "shop", "--base", "main"),
         ("config set", "sandbox.hosts", "example.com"),
         ("sandbox check",),
+        ("cluster status",),
         ("review",),
         ("queue land", "--all", "--dry-run"),
         ("work approve", "shop-1"),

@@ -59,7 +59,7 @@ class Supervisor:
     def record(self, script, address=ADA):
         launch = Launch("command", "/bin/sh", ("sh", "-c", script), str(self.town.folder))
         agent = successor(None, address, recording.new_run(launch, 0.0, time.time()))
-        recording.record(self.town.paths, self.context.settings, agent, launch, 1024)
+        recording.record(self.town.paths, self.context.settings, agent, launch, open_files=1024)
         return agent
 
     def start(self, script, address=ADA):

@@ -198,9 +198,11 @@ class Cluster:
         _ip("addr", "add", f"{TOWN}/24", "dev", _BRIDGE)
         _ip("link", "set", _BRIDGE, "up")
         self._make_certificates()
-        for machine in self.machines:
-            machine.power_on()
+        self.server.power_on()
         self._admin = wait_for(lambda: self._try("POST", "acl/bootstrap"), "Nomad")["SecretID"]
+        # Only now: a worker that finds no leader waits long before it tries again.
+        for worker in self.workers.values():
+            worker.power_on()
         self.ask("POST", "namespace/gtd", {"Name": "gtd"})
         rules = (CONTRIB / "policy.hcl").read_text()
         self.ask("POST", "acl/policy/gtd", {"Name": "gtd", "Rules": rules})

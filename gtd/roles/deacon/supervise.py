@@ -183,7 +183,14 @@ def _enforce_holds(plan: Plan, agent: Agent, seen: Snapshot) -> None:
 def _check_stopping(plan: Plan, agent: Agent, now: float, settings: Settings) -> None:
     """Alert for a run that survives SIGKILL, since no successor can start while it lives."""
     stop, patience = agent.run.stop, settings.restart.stop_grace + _KILL_PATIENCE
-    if agent.live and stop and plan.is_due(stop.at + patience, now):
+    # A worker that was silent has only just heard of the stop.
+    heard_at = agent.run.changed_at if agent.run.place else 0.0
+    if (
+        agent.live
+        and stop
+        and agent.run.is_in_touch
+        and plan.is_due(max(stop.at, heard_at) + patience, now)
+    ):
         reason = f"a process of {agent.address} survives SIGKILL, so its run cannot end"
         fix = "find it with `ps -ef`, and end it; it may be another user's, or wait for a disk"
         key = f"unkillable:{agent.run.id}"

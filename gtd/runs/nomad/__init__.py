@@ -12,12 +12,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from gtd.base import identity, lines, locks
 from gtd.base.clock import SYSTEM_CLOCK
 from gtd.base.errors import GtdError
 from gtd.base.identity import ProcessId
 from gtd.base.startup import python_command
-from gtd.runs.executor import Executor, Keepers, Listener, RunStatus
+from gtd.runs.executor import Executor, Keepers, Listener, Load, RunStatus
 from gtd.runs.record import Agent, Cause, Exit, Place
 from gtd.town import paths, records
 from gtd.town.paths import Town
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
     from gtd.base.loop import Children, Loop
 
 GATEWAY = python_command("gtd.cluster.gateway")
-_START_LIMIT = 30.0
+_START_LIMIT, _ANSWER_LIMIT = 30.0, 0.5
 # How long a stopped run may take to send its work home, and the gateway to remove the jobs.
 _LAST_SAVE, _LAST_CALLS = 30.0, 15.0
 
@@ -47,7 +49,6 @@ class Remote(Value, frozen=True):
     stop: Cause | None = None
     # The run was given up without a word from its worker, which may yet bring work back.
     fenced: bool = False
-    memory: int = 0
 
 
 class Gateway(Value, frozen=True):
@@ -134,4 +135,12 @@ class NomadExecutor(Executor):
         return found[0]
 
     def memory(self, agent: Agent) -> int:
-        return self._remote(agent.run.id).memory
+        return (self.load(agent.run.id) or Load()).memory
+
+    def load(self, run: str) -> Load | None:
+        with suppress(OSError, msgspec.ValidationError):
+            if sock := paths.connect_socket(self._town, self._town.gateway_socket, _ANSWER_LIMIT):
+                with sock, sock.makefile("rb") as replies:
+                    sock.sendall(lines.encode({"op": "load", "run": run}))
+                    return msgspec.convert(lines.decode(replies.readline()).get("load"), Load)
+        return None

@@ -90,6 +90,11 @@ class Node(_Answer):
     scheduling_eligibility: str = ""
     node_pool: str = ""
 
+    @property
+    def state(self) -> str:
+        is_closed = self.status == "ready" and self.scheduling_eligibility != "eligible"
+        return "ineligible" if is_closed else self.status
+
 
 class News(NamedTuple):
     """What Nomad knows of a job. Without a `host`, no worker has it yet."""
