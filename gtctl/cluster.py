@@ -50,7 +50,7 @@ def _show(report: ClusterReport) -> None:
                 ),
             ]
         )
-    tables = {
+    tables: dict[str, list[list[object]]] = {
         "WORKER STATE RUNS POOL": [[w.name, w.state, w.runs, w.pool] for w in report.workers],
         "AGENT STATE WORKER HOOK DETAIL": [
             [a.address, a.state, a.host, a.hook, a.cause] for a in report.agents

@@ -94,3 +94,24 @@ def seen(tmp_path_factory):
         scenario.add_later_commands(town, observed)
     with closing(TestTown(tmp_path_factory.mktemp("scenario").resolve())) as town:
         return scenario.add_questions_and_attempts(town, observed)
+
+
+@pytest.fixture(scope="session")
+def nomad(tmp_path_factory):
+    """One cluster fits into the namespace, so its tests share the xdist group "cluster"."""
+    from tests.support import claude, cluster
+
+    if lack := cluster.lacks():
+        missing(lack)
+    with closing(
+        cluster.Cluster([tmp_path_factory.getbasetemp()], [claude.PROGRAM.parent])
+    ) as made:
+        yield made.start()
+
+
+@pytest.fixture
+def cluster(nomad, town):
+    """The town's rig `shop` uses it. Whatever a test has done to it is undone."""
+    nomad.admit(town).configure(rigs={"shop": {"executor": "nomad"}}, restart={"stop_grace": "1s"})
+    yield nomad
+    nomad.mend()

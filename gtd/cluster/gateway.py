@@ -154,7 +154,7 @@ class _Gateway:
     def _read(self, peer: Peer) -> None:
         for message in peer.receive():
             guarded(partial(self._obey, peer, message))
-            self._send(peer, {"op": "ok"})
+            self._send(peer, {"op": "ok", "busy": self._pool.busy + self._placing.pool.busy})
         if peer.gone:
             self._callers.remove(peer)
             self._watchers.discard(peer)

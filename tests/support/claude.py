@@ -26,7 +26,7 @@ def _require_cli():
 
 
 @contextmanager
-def real_claude(town, *, subscription=False):
+def real_claude(town, *, subscription=False, host="127.0.0.1"):
     """Make a town's polecats Claudes, before it is up. Yields the API that they talk to.
 
     Usage limits exist only for a `subscription`. Rigs need `town.add_rig(NAME, "--trust")`.
@@ -35,7 +35,7 @@ def real_claude(town, *, subscription=False):
     state = {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": [_KEY[-20:]]}}
     (town.home / ".claude.json").write_text(json.dumps(state))
     (town.home / "tmp").mkdir(exist_ok=True)
-    with closing(MockApi()) as api:
+    with closing(MockApi(host)) as api:
         town.env |= {
             "PATH": os.pathsep.join([town.env["PATH"], str(PROGRAM.parent)]),
             "TMPDIR": str(town.home / "tmp"),

@@ -15,11 +15,12 @@ import subprocess
 import sys
 import tempfile
 import urllib.request
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
+from gtd.runs.nomad.jobs import town_id
 from tests.support import sandbox
 from tests.support.town import BIN, PATIENCE, is_running, wait_for
 
@@ -160,6 +161,14 @@ class Machine:
                     found[int(pids[2])] = process
         return found
 
+    def titled(self, title):
+        found = []
+        for process in self.processes().values():
+            with suppress(psutil.Error):
+                if " ".join(process.cmdline()).startswith(title):
+                    found.append(process)
+        return found
+
     def traffic(self):
         """The bytes that have passed its link, both ways."""
         counters = psutil.net_io_counters(pernic=True)[self._link]
@@ -267,6 +276,21 @@ class Cluster:
     def jobs(self):
         return [job["ID"] for job in self.ask("GET", "jobs")]
 
+    def _node(self, worker):
+        return next(node for node in self.ask("GET", "nodes") if node["Name"] == worker.name)
+
+    def state_of(self, worker):
+        return self._node(worker)["Status"]
+
+    @contextmanager
+    def drained(self, worker):
+        drain = f"node/{self._node(worker)['ID']}/drain"
+        self.ask("POST", drain, {"DrainSpec": {"Deadline": -1}})
+        try:
+            yield
+        finally:
+            self.ask("POST", drain, {"DrainSpec": None, "MarkEligible": True})
+
     def await_workers(self):
         def ready():
             nodes = self._try("GET", "nodes") or []
@@ -279,10 +303,12 @@ class Cluster:
             machine.restore()
         self.await_workers()
 
-    def restore(self):
-        self.mend()
-        for job in self.jobs():
-            self.ask("DELETE", f"job/{job}?purge=true")
+    def jobs_of(self, town):
+        return [job for job in self.jobs() if job.startswith(f"gtd-{town_id(town.paths)}-")]
+
+    def worker_of(self, town, who):
+        """The machine on which an agent is at work, once it is."""
+        return self.workers[town.working(who)["host"]]
 
     def admit(self, town, **nomad):
         """Let a test town use this cluster. Its marks are all that it shares with the workers."""
@@ -290,6 +316,7 @@ class Cluster:
         town.env |= self.env | {"MARKS": str(town.marks)}
         with socket.create_server((TOWN, 0)) as free:
             port = free.getsockname()[1]
+        town.configure(nomad={"cpu": 100, "memory": "100MiB"})
         town.configure(nomad={"advertise": f"{TOWN}:{port}", "env": ["MARKS"], **nomad})
         return town
 

@@ -168,9 +168,9 @@ class Script:
 
 
 class MockApi(ThreadingHTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+    def __init__(self, host="127.0.0.1"):
+        super().__init__((host, 0), _Handler)
+        self.url = f"http://{host}:{self.server_port}"
         self.requests = []
         self._scripts = []
         # Programs also ask for such things as a session's title.

@@ -197,6 +197,19 @@ class TestTown:
 
         return wait_for(found, f"a run of {who}")
 
+    def working(self, who, *, other_than=None):
+        """Like `running`, for an agent on a worker."""
+
+        def found():
+            rows = (r for r in self.status()["agents"] if who in (r["address"], r["hook"]))
+            before = other_than and other_than["run"]
+            ready = (r for r in rows if r["host"] and r["state"] in ("working", "idle"))
+            return next(
+                (r for r in ready if r["run"] != before and r["runtime"] != "builtin"), None
+            )
+
+        return wait_for(found, f"a run of {who} on a worker")
+
     def in_state(self, address, *states):
         def found():
             return (row := self.agent(address)).get("state") in states and row

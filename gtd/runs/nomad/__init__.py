@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from gtd.base.loop import Children, Loop
 
 GATEWAY = python_command("gtd.cluster.gateway")
-_START_LIMIT, _ANSWER_LIMIT = 30.0, 0.5
+_START_LIMIT, _ANSWER_LIMIT = 30.0, 2.0
 # How long a stopped run may take to send its work home, and the gateway to remove the jobs.
 _LAST_SAVE, _LAST_CALLS = 30.0, 15.0
 
@@ -110,8 +110,16 @@ class NomadExecutor(Executor):
                 f"{remote.place.host}. A keeper that is cut off stops its agent within "
                 f"{duration(remote.lease)}; try again then. See: gtctl cluster status"
             )
-        if not locks.is_held(self._town.daemon):
-            SYSTEM_CLOCK.wait_until(lambda: not locks.is_held(self._town.gateway_lock), _LAST_CALLS)
+        SYSTEM_CLOCK.wait_until(lambda: not self._ask({"op": "ping"}).get("busy"), _LAST_CALLS)
+
+    def _ask(self, message: lines.Message) -> lines.Message:
+        """The gateway's answer; empty if it gives none."""
+        with suppress(OSError):
+            if sock := paths.connect_socket(self._town, self._town.gateway_socket, _ANSWER_LIMIT):
+                with sock, sock.makefile("rb") as replies:
+                    sock.sendall(lines.encode(message))
+                    return lines.decode(replies.readline())
+        return {}
 
     def _reach_gateway(self) -> socket.socket:
         town, found = self._town, []
@@ -138,9 +146,5 @@ class NomadExecutor(Executor):
         return (self.load(agent.run.id) or Load()).memory
 
     def load(self, run: str) -> Load | None:
-        with suppress(OSError, msgspec.ValidationError):
-            if sock := paths.connect_socket(self._town, self._town.gateway_socket, _ANSWER_LIMIT):
-                with sock, sock.makefile("rb") as replies:
-                    sock.sendall(lines.encode({"op": "load", "run": run}))
-                    return msgspec.convert(lines.decode(replies.readline()).get("load"), Load)
-        return None
+        told = self._ask({"op": "load", "run": run}).get("load")
+        return msgspec.convert(told, Load) if told else None
