@@ -154,7 +154,7 @@ class Machine:
         """By the pid that each has on this machine."""
         found, ours = {}, os.readlink(f"/proc/{self._init.pid}/ns/uts")
         for process in psutil.process_iter():
-            with suppress(OSError, StopIteration):
+            with suppress(OSError, StopIteration, IndexError):  # nsenter is half outside.
                 if os.readlink(f"/proc/{process.pid}/ns/uts") == ours:
                     status = Path(f"/proc/{process.pid}/status").read_text().splitlines()
                     pids = next(line for line in status if line.startswith("NSpid")).split()
