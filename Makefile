@@ -8,10 +8,14 @@ PORTABLE_TESTS := $(BIN)/python -m tests.support.portable $(BIN)/pytest -q -n 4 
 # Without cached bytecode, each pytest worker spends seconds on compiling the tests.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo check test quick-tests portable-tests lint $(LINTERS) simulate chaos bench
+.PHONY: demo demo-cluster check test quick-tests portable-tests lint $(LINTERS) simulate chaos bench
 
 demo: .venv/product
 	$(BIN)/gtctl demo
+
+demo-cluster: .venv/product
+	@bash .ci/install-conda nomad nomad 1.11.3
+	@$(BIN)/python -m tests.cluster.demo
 
 # The tests that need no long-lived process, side by side with the linters.
 check: .venv/tools

@@ -35,7 +35,7 @@ _CLAIM_LIMIT, _COMMAND_LIMIT, _OUTPOST_WAIT = 120.0, 90.0, 120.0
 _TOWN_WAIT = 24 * 3600.0
 _LOOK_EVERY = 1.0
 _LAST_SAVES = 3
-_USAGE = "gtd-worker is started by Nomad, for one run of a town's. See: man gtd"
+_USAGE = "gtd-worker is started by Nomad, for one run of a town's. See docs/cluster.md"
 
 
 class _Run:

@@ -9,7 +9,18 @@ from pathlib import Path
 
 import click
 
-from tests.bench import alone, backlog, beside_peers, capture, hooks, idle, landing, sandboxing, web
+from tests.bench import (
+    alone,
+    backlog,
+    beside_peers,
+    capture,
+    cluster,
+    hooks,
+    idle,
+    landing,
+    sandboxing,
+    web,
+)
 from tests.bench.install import ROOT, install_peers
 from tests.bench.report import Results
 from tests.bench.stage import Stage
@@ -29,6 +40,7 @@ ROWS = {
     "backlog": backlog.backlog,
     "backlog-idle": backlog.backlog_idle,
     "web": web.web,
+    "cluster": cluster.cluster,
     "scale": alone.scale,
     "idle": idle.idle,
 }

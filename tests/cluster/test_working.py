@@ -127,7 +127,7 @@ def test_claude_works_in_the_sandbox_and_goes_on_with_its_conversation_elsewhere
         wait_for(lambda: town.item(item).phase == "landed", "the landing")
         assert town.git(source, "ls-tree", "--name-only", "gtd-landed") == "README\ncart"
         assert all("made-up" in request.headers["X-Api-Key"] for request in script.requests)
-        assert town.json("usage")["tokens"]["total"] >= 4 * TOKENS_PER_REPLY
+        assert town.json("usage")["total"] >= 4 * TOKENS_PER_REPLY
 
 
 def test_this_machine_is_filled_first_and_a_job_that_does_not_fit_is_queued(town, cluster):
