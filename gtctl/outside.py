@@ -146,7 +146,7 @@ def main() -> None:
             request = msgspec.json.decode(line, type=_Request)
             check(request.arguments)
             status = _run(call, request)
-        except (GtdError, ValueError, msgspec.DecodeError) as error:
+        except (GtdError, OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
             _say(call, "err", f"gtctl: {error}\n".encode(errors="replace"))
             status = getattr(error, "exit_code", UsageError.exit_code)
         call.sendall(lines.encode({"status": status}))

@@ -6,6 +6,8 @@ from typing import Any
 
 PROTOCOL = 1
 MAX_LINE = 64 * 1024
+# What a keeper may send. Its evidence has a row for each day and model that its agent has used.
+MAX_REPORT = 512 * 1024
 MAX_BACKLOG = 1024 * 1024
 
 Message = dict[str, Any]
@@ -31,8 +33,9 @@ def decode(line: bytes) -> Message:
 class Peer:
     """One end of a connection. A peer that reads too slowly is dropped, never waited for."""
 
-    def __init__(self, sock: socket.socket) -> None:
+    def __init__(self, sock: socket.socket, longest: int = MAX_LINE) -> None:
         sock.setblocking(False)
+        self._longest = longest
         self.socket = sock
         self.backlog = b""
         self.gone = False
@@ -49,8 +52,8 @@ class Peer:
         except OSError:
             data = b""
         *lines, self._partial = (self._partial + data).split(b"\n")
-        if len(self._partial) > MAX_LINE:
-            self.send({"op": "error", "cause": f"a message is at most {MAX_LINE} bytes"})
+        if len(self._partial) > self._longest:
+            self.send({"op": "error", "cause": f"a message is at most {self._longest} bytes"})
             data = b""
         self.gone |= not data
         return [decode(line) for line in lines]

@@ -104,6 +104,8 @@ class Nudges:
         return bool(self._unseen) and time.monotonic() < self._pasted_at + _PASTE_SETTLES
 
     def deliver(self, nudge: str, text: str, way: str) -> None:
+        if len(nudge) > MAX_NUDGE or not nudge.isprintable():
+            raise ValueError("a nudge's id is one short line")
         self._withdraw_offer()
         if nudge in self.typed or nudge in self.confirmed:
             return

@@ -16,6 +16,7 @@ from gtd.base.lines import Message, Peer
 from gtd.base.rundir import RunDir
 from gtd.base.startup import set_title, signal_pipe
 from gtd.base.system import SYSTEM
+from gtd.base.text import one_line
 from gtd.keeper.doors import Doors
 from gtd.keeper.evidence import Evidence
 from gtd.keeper.runfiles import RunFiles
@@ -272,7 +273,7 @@ class Keeper:
         try:
             self._handle(peer, message)
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
-            peer.send({"op": "error", "cause": f"bad request: {error}"})
+            peer.send({"op": "error", "cause": one_line(f"bad request: {error}", 200)})
         else:
             if peer not in self._viewers:
                 peer.send({"op": "ok"})

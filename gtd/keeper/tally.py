@@ -12,6 +12,8 @@ PRICE_STEPS = (32_000, 100_000, 128_000, 199_999, 200_000, 256_000, 272_000, 512
 _MOST_KINDS = 200
 _MOST_TOKENS = 10**12
 _LONGEST_NAME = 200
+MOST_DOLLARS = 1e9
+_LAST_MOMENT = 1e11
 
 
 class Request(NamedTuple):
@@ -40,7 +42,17 @@ def as_count(value: Any) -> int:
 
 
 def as_model(value: Any) -> str:
-    return value[:_LONGEST_NAME] if isinstance(value, str) and value.isprintable() else ""
+    is_name = isinstance(value, str) and value.isascii() and value.isprintable()
+    return str(value[:_LONGEST_NAME]) if is_name else ""
+
+
+def as_dollars(value: float | None) -> float | None:
+    return value if value is not None and 0 <= value < MOST_DOLLARS else None
+
+
+def as_moment(value: Any) -> float | None:
+    """Seconds since 1970; None for what no calendar holds."""
+    return float(value) if isinstance(value, int | float) and 0 < value < _LAST_MOMENT else None
 
 
 def _weight(counts: list[float]) -> float:

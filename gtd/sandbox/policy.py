@@ -6,7 +6,6 @@ import shutil
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import msgspec
 
@@ -46,7 +45,8 @@ class Api(Value, frozen=True):
     paths: str
 
     def serves(self, target: str) -> bool:
-        return bool(re.fullmatch(self.paths, urlsplit(target).path))
+        """`target` is passed on as it is, so all of it up to its query has to match."""
+        return bool(re.fullmatch(self.paths, target.partition("?")[0]))
 
 
 class Needs(Value, frozen=True):

@@ -22,6 +22,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 import h11
 
 from gtd.base.errors import GtdError
+from gtd.base.text import one_line
 from gtd.sandbox import hosts
 from gtd.sandbox.enter import MOST_LISTENERS
 from gtd.sandbox.hosts import WEB_PORTS, Hosts, Rule
@@ -163,6 +164,9 @@ class _Connection:
                 self._tunnel(_Target("http", "localhost", self._client.getsockname()[1]), b"")
             elif isinstance(request := self._next_event(), h11.Request):
                 self._route(request)
+        except h11.RemoteProtocolError as error:
+            cause = one_line(str(error), 200)
+            self._answer(error.error_status_hint, f"gtd: that is not HTTP: {cause}\n".encode())
         except (_DeniedError, GtdError) as error:
             if is_proxy:
                 self._answer(getattr(error, "status", 502), f"gtd: {error}\n".encode())

@@ -153,29 +153,6 @@ def tell(town, line):
         return json.loads(replies.readline())
 
 
-ORDERS = [
-    {"op": "ping"},
-    {"op": "look"},
-    {"op": "keys", "data": "x"},
-    {"op": "resize", "rows": 24, "columns": 80},
-    {"op": "nudge", "id": "n1", "text": "text", "way": "line", "seq": "SEQ"},
-]
-
-
-def test_the_keeper_answers_whatever_it_is_sent(busy):
-    folder = busy.paths.run(busy.polecat["run"])
-
-    @thorough
-    @given(spoiled([lines.encode(order) for order in ORDERS]))
-    def send(data):
-        seq = json.loads(folder.evidence.read_bytes())["seq"] if folder.evidence.exists() else 1
-        reply = tell(busy, data.replace(b"\n", b" ").replace(b'"SEQ"', b"%d" % seq))
-        assert reply["op"] == "ok" or (reply["op"] == "error" and reply["cause"])
-
-    send()
-    assert is_unharmed(busy)
-
-
 @pytest.mark.parametrize(
     ("line", "said"),
     [

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from gtd.base import identity, locks, marks
-from gtd.base.lines import Message, Peer
+from gtd.base.lines import MAX_REPORT, Message, Peer
 from gtd.base.loop import Children, Loop
 from gtd.base.startup import python_command
 from gtd.base.system import SYSTEM
@@ -126,7 +126,7 @@ class LocalKeepers(Keepers):
         return locked or bool(keeper and identity.is_alive(keeper))
 
     def _attach(self, link: _Link, sock: socket.socket) -> None:
-        link.peer = Peer(sock)
+        link.peer = Peer(sock, MAX_REPORT)
         self._loop.watch(sock.fileno(), lambda: self._read(link))
         self._expect_answer(link)
 

@@ -19,12 +19,12 @@ _LIMIT = re.compile(r"(rate|usage).?limit|quota|too many requests|spending cap",
 _OUTAGE = re.compile(r"overloaded|connect|socket|fetch failed|timed? ?out|unavailable", re.I)
 
 
-def kind_of(status: int | None, text: str) -> FailureKind:
+def kind_of(status: object, text: str) -> FailureKind:
     """`status` is HTTP's or the protocol's. Where it says nothing, the words decide."""
     if _ACCOUNT.search(text):
         return "login"
-    if status in _BY_STATUS:
+    if isinstance(status, int) and status in _BY_STATUS:
         return _BY_STATUS[status]
-    if status and 500 <= status < 600:
+    if isinstance(status, int) and 500 <= status < 600:
         return "outage"
     return "limit" if _LIMIT.search(text) else "outage" if _OUTAGE.search(text) else "other"

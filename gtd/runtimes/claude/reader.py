@@ -61,6 +61,11 @@ def _read_object(path: Path, top: Path | None = None) -> dict[str, Any] | None:
     return None
 
 
+def _words(value: object) -> str:
+    """A field as a fact, which has to be short, and safe to store and to show."""
+    return one_line(value, 200) if isinstance(value, str) else ""
+
+
 def homes_file(town: Path) -> Path:
     """Lists the folders in which Claudes have turned out to keep their sessions, a line each."""
     return town / "daemon" / "claude" / "homes"
@@ -168,7 +173,7 @@ class ClaudeReader(Reader):
                 if event is None and abs(time.time() - written) < _HALF_WRITTEN_FOR:
                     return
                 os.unlink(path)
-                with suppress(KeyError, TypeError, ValueError):
+                with suppress(KeyError, TypeError, ValueError, AttributeError, RecursionError):
                     self._take(event or {})
 
     def _find_status(self) -> dict[str, Any] | None:
@@ -228,7 +233,7 @@ class ClaudeReader(Reader):
         return time.monotonic() < self._asked_at + _ANSWER_LIMIT
 
     def _take_status(self, status: dict[str, Any]) -> None:
-        now = str(status.get("status", ""))
+        now = _words(status.get("status"))
         if now in AT_REST and time.monotonic() < self._idle_is_stale_until:
             return
         if self._is_being_answered(status):
@@ -239,7 +244,7 @@ class ClaudeReader(Reader):
             self.facts["question"] = ""
         if now in AT_REST and now != self.facts.get("status"):
             self._tools.clear()
-        self.facts.update(status=now, waiting_for=str(status.get("waitingFor") or ""))
+        self.facts.update(status=now, waiting_for=_words(status.get("waitingFor")))
 
     def _take(self, event: dict[str, Any]) -> None:
         name, facts = event["hook_event_name"], self.facts
@@ -285,8 +290,8 @@ class ClaudeReader(Reader):
         another = 0 if self.facts["turn"] == "failed" else 1
         self.facts.update(
             turn="failed",
-            error=str(event.get("error", "unknown")),
-            error_text=one_line(str(event.get("last_assistant_message", "")), 200),
+            error=_words(event.get("error")) or "unknown",
+            error_text=_words(event.get("last_assistant_message")),
             errors=self.facts.get("errors", 0) + another,
             errors_in_a_row=self.facts.get("errors_in_a_row", 0) + another,
         )

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from gtd.base.files import open_below
-from gtd.keeper.tally import Request, Tally, as_count, as_model
+from gtd.keeper.tally import MOST_DOLLARS, Request, Tally, as_count, as_model, as_moment
 
 TOKEN_FIELDS = (
     "input_tokens",
@@ -22,7 +22,6 @@ TOKEN_FIELDS = (
 _OWN_FIGURE = b'"cost-state"'
 _WORTH_READING = (b'"assistant"', b'"compactMetadata"', b'"api-request-route"', _OWN_FIGURE)
 _ODD_LINE = (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError)
-_MOST_DOLLARS = 1e9
 
 
 def open_in(path: Path, top: Path | None) -> BinaryIO:
@@ -44,7 +43,7 @@ def dollars_by_model(model_usage: dict[str, Any]) -> dict[str, float]:
     """Claude Code's own figures. Raises if one is no amount."""
     dollars: dict[str, float] = defaultdict(float)
     for model, use in model_usage.items():
-        if not 0 <= use["costUSD"] < _MOST_DOLLARS:
+        if not 0 <= use["costUSD"] < MOST_DOLLARS:
             raise ValueError(use["costUSD"])
         dollars[as_model(model).removesuffix("[1m]")] += use["costUSD"]
     return dict(dollars)
@@ -94,7 +93,8 @@ class Transcripts:
 
     def read(self, main: Path) -> None:
         before = dict(self._offsets)
-        with suppress(OSError):
+        # A hook has named the path, which may be none that the system accepts.
+        with suppress(OSError, ValueError):
             for path in transcript_files(main):
                 with suppress(OSError):
                     found = path.stat()
@@ -145,7 +145,7 @@ class Transcripts:
         self, path: Path, session: _Session, line: dict[str, Any], is_subagent: bool
     ) -> None:
         reset = (line.get("quotaLimits") or {}).get("resetsAt")
-        self.resets_at = float(reset) if reset and line.get("isApiErrorMessage") else None
+        self.resets_at = as_moment(reset) if line.get("isApiErrorMessage") else None
         message = line["message"]
         if (model := as_model(message.get("model"))) == "<synthetic>":
             return

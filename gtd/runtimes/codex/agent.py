@@ -18,6 +18,7 @@ from gtd.runtimes.codex.failures import failure_of
 from gtd.runtimes.codex.sessions import SessionFiles
 from gtd.runtimes.driver.main import drive
 from gtd.runtimes.driver.program import Child, Crashed, Order, Program, TurnFailed, UnknownSession
+from gtd.runtimes.driver.reader import SESSION
 from gtd.runtimes.driver.report import Report
 
 _LOOK_EVERY = 1.0
@@ -193,6 +194,8 @@ class Codex(Program):
         self.report.cannot_read("")
 
     def _take_thread(self, thread: str) -> None:
+        if not SESSION.fullmatch(thread):
+            raise ValueError(thread)
         if thread != self.report.session:
             self._files = SessionFiles(sessions.home_of(os.environ), thread)
             self._total = (0, 0, 0, 0)

@@ -11,7 +11,7 @@ from typing import Any
 from gtd.base import files
 from gtd.base.rundir import RunDir
 from gtd.base.text import clip, one_line
-from gtd.keeper.tally import Request, Tally, as_count, as_model
+from gtd.keeper.tally import Request, Tally, as_count, as_dollars, as_model, as_moment
 from gtd.runtimes.driver import conversation
 from gtd.runtimes.driver.program import TurnFailed
 from gtd.runtimes.driver.reader import CONVERSATION, FACTS, FORMAT
@@ -47,7 +47,7 @@ class Report:
         if self.opening:
             self.show("prompt", self.opening)
             self.opening = ""
-        self._set(session=session, turn="open")
+        self._set(session=one_line(session, 300), turn="open")
 
     def thinking(self) -> None:
         """The model is answering, with nothing to show."""
@@ -88,7 +88,7 @@ class Report:
         Without `cost`, the program's own figure in dollars, it is priced by the model's name.
         """
         day, counts = time.strftime("%Y-%m-%d"), tuple(map(as_count, tokens))
-        self._tally.add(Request(day, as_model(model), counts, cost=cost))
+        self._tally.add(Request(day, as_model(model), counts, cost=as_dollars(cost)))
         self._set_calls()
 
     def subscription(self, windows: list[dict[str, Any]]) -> None:
@@ -140,7 +140,7 @@ class Report:
                 unreadable="",
                 error=failure.kind,
                 error_text=one_line(failure.text, 200),
-                resets_at=failure.resets_at,
+                resets_at=as_moment(failure.resets_at),
                 errors=self.facts.get("errors", 0) + 1,
                 errors_in_a_row=self.facts.get("errors_in_a_row", 0) + 1,
             )

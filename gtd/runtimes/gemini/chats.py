@@ -9,6 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from gtd.keeper.tally import as_count
+from gtd.runtimes.driver.reader import SESSION
+
+_ODD_LINE = (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError)
 
 
 class Chats:
@@ -26,7 +29,7 @@ class Chats:
                 file.seek(self._offsets.get(path, 0))
                 while (line := file.readline()).endswith(b"\n"):
                     self._offsets[path] = file.tell()
-                    with suppress(ValueError, TypeError, KeyError, AttributeError, OverflowError):
+                    with suppress(*_ODD_LINE):
                         message = json.loads(line)
                         if message["tokens"] and message["id"] not in self._counted:
                             self._counted.add(message["id"])
@@ -35,7 +38,7 @@ class Chats:
     def _files(self) -> list[Path]:
         """The session's own, and its subagents'."""
         name = f"session-*-{self.session[:8]}.jsonl"
-        if self._folder is None:
+        if self._folder is None and SESSION.fullmatch(self.session):
             self._folder = next((p.parent for p in self._projects.glob(f"*/chats/{name}")), None)
         if self._folder is None:
             return []

@@ -24,7 +24,8 @@ def _rows(name: str, text: str, delimiter: str) -> Iterator[tuple[int, list[str]
     try:
         for row in reader:
             if len(row) > _MOST_COLUMNS:
-                raise EntryError(f"{name}:{line}", f"a row has at most {_MOST_COLUMNS:,} columns")
+                problem = f"a row has at most {_MOST_COLUMNS:,} columns. Remove the unused ones"
+                raise EntryError(f"{name}:{line}", problem)
             yield line, [cell.strip() for cell in row]
             line = reader.line_num + 1
     except csv.Error:
