@@ -41,7 +41,8 @@ def pytest_configure():
 def _is_slow(item):
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     return (
-        not SLOW_FIXTURES.isdisjoint(item.fixturenames)
+        # pytest counts a parameter as a fixture too.
+        not SLOW_FIXTURES.isdisjoint(set(item.fixturenames) - set(parameters))
         # The `store` fixture asks for its server only when it runs.
         or parameters.get("store") == "beads"
         # The simulator starts no process, but its days take too long.

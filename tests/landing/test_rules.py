@@ -41,6 +41,10 @@ def trials_of(text):
         ("0- 0-", "Test 1"),
         ("0- 0- 1+", "Land 1"),
         ("1- 0- 0- 0+ 1-", "Test 0"),
+        ("1+ 3+", "Land 3"),
+        ("0- 0+ 4- 0- 0+", "Test 4"),
+        ("0- 4- 0+", "Test 2"),
+        ("1- 0+ 2-", "Test 1"),
     ],
 )
 def test_the_next_step(so_far, then):
@@ -49,9 +53,22 @@ def test_the_next_step(so_far, then):
     assert type(step).__name__ + size == then
 
 
-def test_a_failing_target_is_tried_again_later():
-    trials = trials_of("1- 0- 0-")
-    assert next_step(TREES, trials, rules.RETRY_TARGET) == rules.Test(0)
+@pytest.mark.parametrize("trees", [TREES, ["0"]])
+def test_a_failing_target_is_tried_again_ten_minutes_after_its_last_trial(trees):
+    trials = [Trial("1", "failed"), *(Trial("0", "failed", wall=wall) for wall in (1, 2, 3, 100))]
+    assert next_step(trees, trials, 699.9) == TargetFails(trials[-1])
+    assert next_step(trees, trials, 700) == rules.Test(0)
+
+
+def test_a_change_is_blamed_with_its_last_trial():
+    trials = [replace(trial, wall=n) for n, trial in enumerate(trials_of("1- 1- 1- 0+ 1-"))]
+    blame = next_step(TREES, trials, 0.0)
+    assert blame == Blame(trials[-1]) and blame.trial.started
+
+
+@pytest.mark.parametrize(("so_far", "keeps"), [("1-", 0), ("1- 2+ 1-", 1), ("1- 1+ 1-", 0)])
+def test_a_tree_keeps_failing_from_its_second_failure_in_a_row(so_far, keeps):
+    assert rules.keeps_failing("1", trials_of(so_far)) == keeps
 
 
 def night(count, passes, batch=8):

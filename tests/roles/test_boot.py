@@ -159,7 +159,9 @@ def test_a_deacon_that_is_being_stopped_is_left_to_end():
 @pytest.mark.parametrize("facts", [ASKING, LIMITED])
 def test_no_restart_for_a_claude_deacon_that_waits(facts):
     stuck = claude("deacon", "", facts=facts, heard_at=NOW - HOUR, unanswered_since=NOW - HOUR)
-    assert decision(stuck, settings=configured('[roles.deacon]\nruntime = "claude"')) == "NOTHING"
+    settings = configured('[roles.deacon]\nruntime = "claude"')
+    assert decision(stuck, settings=settings) == "NOTHING"
+    assert alerts(triage(stuck, settings=settings).plan) == ["waiting:deacon"] * (facts is ASKING)
 
 
 FINDINGS = {
@@ -200,6 +202,53 @@ def test_mail_is_mentioned_once_in_one_silence():
     assert doings(triage(idle, mail=1, now=NOW + 3 * MIN).plan) == []
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"holds": Holds(rigs={"shop": "docked"})},
+        {"settings": configured('[rigs.shop]\nland = "branch"\nverify = ["true"]')},
+    ],
+)
+def test_a_long_queue_is_no_finding_where_nothing_is_meant_to_leave_it(case):
+    assert triage(deacon(), queues={"shop": 51}, **case).findings == ()
+
+
+def test_a_nudge_has_ten_findings_at_most_and_one_critical_makes_it_urgent():
+    hooks = tuple(f"shop-{n}" for n in range(20))
+    reason = triage(deacon(), stale_hooks=hooks, free_disk=0).reason
+    assert reason.startswith("PRIORITY") and len(reason.split("; ")) == 10
+    assert "mail" not in triage(deacon(), free_disk=0).reason
+
+
+def test_each_new_finding_is_told_even_in_one_silence():
+    idle = deacon(6 * MIN)
+    registry.take_nudge(idle.run, *requests(triage(idle, mail=1).plan, "nudge"), NOW)
+    assert decision(idle, mail=1, free_disk=0) == "NUDGE"
+
+
+def test_the_deacon_is_not_told_again_what_it_knows():
+    assert triage(deacon(told=("disk",)), free_disk=0).plan.actions == []
+
+
+@pytest.mark.parametrize(
+    ("who", "expected", "reason"),
+    [
+        (deacon(), "NOTHING", "is active"),
+        (deacon(MIN), "NOTHING", "idle for 1m"),
+        (deacon(HOUR, age=1, heard_at=None, patrols=None), "NOTHING", "only just started"),
+        (ended(deacon(), times=2), "NOTHING", "in backoff"),
+        (deacon(evidence=Evidence(handoff=True)), "WAKE", "a fresh context"),
+        (claude("deacon", ""), "WAKE", "runtime is now builtin"),
+    ],
+)
+def test_a_decision_has_its_own_reason(who, expected, reason):
+    assert decision(who) == expected and reason in triage(who).reason
+
+
+def test_a_held_deacon_is_not_started():
+    assert decision(holds=Holds(stopped=frozenset({"deacon"}))) == "NOTHING"
+
+
 WARRANT = Warrant(ADA, "no progress", run=polecat().run.id, progress=1)
 
 
@@ -210,6 +259,9 @@ WARRANT = Warrant(ADA, "no progress", run=polecat().run.id, progress=1)
         ([polecat(evidence=Evidence(seq=1, progress=2))], "pardon"),
         ([polecat(quiet=HOUR, id="a-later-run")], "pardon"),
         ([ended(polecat())], "pardon"),
+        ([polecat(quiet=HOUR, evidence=Evidence(seq=2, progress=1, done=True))], "pardon"),
+        ([claude(facts=ASKING, quiet=HOUR)], "pardon"),
+        ([claude(facts=LIMITED, quiet=HOUR)], "pardon"),
         ([], "pardon"),
     ],
 )

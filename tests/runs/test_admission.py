@@ -4,13 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gtd.runs.admission import refusal
+from gtd.runs.admission import refusal, shares
+from gtd.runs.record import BEGUN, Claim, Patrols, Share
 from gtd.town.holds import Holds
 from tests.support.scenes import (
     ADA,
     ASKING,
     BOB,
     DEFAULTS,
+    HOUR,
     JUST,
     LIMITED,
     MIN,
@@ -18,9 +20,11 @@ from tests.support.scenes import (
     WITNESS,
     claude,
     configured,
+    deacon,
     ended,
     polecat,
     quick,
+    witness,
 )
 
 NO_HOLDS = Holds()
@@ -102,3 +106,51 @@ def test_a_rig_may_have_its_own_limit():
 )
 def test_only_waiting_for_a_person_gives_up_a_slot(facts, since, full):
     assert bool(refused(live=[*crowd(3), claude(BOB, "shop-2", facts=facts, quiet=since)])) == full
+
+
+@pytest.mark.parametrize(
+    ("live", "said"),
+    [
+        (crowd(31, "blog"), ""),
+        (crowd(32, "blog"), "the town is full (limits.agents = 32)"),
+        ([*crowd(31, "blog"), claude(BOB, "shop-2", facts=ASKING, quiet=10 * MIN)], ""),
+        ([*crowd(3), claude(BOB, "shop-2", facts={"turn": "none"}, quiet=10 * MIN)], ""),
+        ([*crowd(3), ended(polecat(BOB, "shop-2"))], ""),
+    ],
+)
+def test_only_polecats_that_use_a_slot_fill_the_town(live, said):
+    assert refused(live=live) == said
+    assert not refused(WITNESS, item="", live=live)
+
+
+CLAIM = Claim(1, (2,))
+
+
+def claiming(silent=0.0, **patrols):
+    return witness(silent, age=1, patrols=Patrols(cycle=5 * MIN, claim=CLAIM, **patrols))
+
+
+@pytest.mark.parametrize(
+    ("who", "claim"),
+    [
+        (claiming(), CLAIM),
+        (claiming(silent=HOUR), Claim()),
+        (claiming(error="boom"), Claim()),
+        (witness(age=20 - JUST, patrols=None), Claim(0, (BEGUN,) * 4)),
+        (witness(age=20, patrols=None), Claim()),
+    ],
+)
+def test_a_sound_witness_has_its_claim_and_a_new_one_is_kept_room(who, claim):
+    assert shares([who], NOW, DEFAULTS) == (Share("shop", claim, 0, 0.0),)
+
+
+def test_a_share_counts_its_own_rigs_polecats_and_needs_a_live_witness():
+    polecats = [polecat(age=9), ended(polecat(BOB), ago=4), *crowd(2, "blog")]
+    agents = [claiming(), ended(witness(rig="blog")), deacon(), *polecats]
+    assert shares(agents, NOW, DEFAULTS) == (Share("shop", CLAIM, 1, NOW - 5),)
+
+
+def test_the_room_kept_for_a_new_witness_is_bounded():
+    settings = configured("[limits]\npolecats = 500\nagents = 500")
+    (share,) = shares([witness(age=0, patrols=None)], NOW, settings)
+    assert len(share.claim.wants) == 64

@@ -3,6 +3,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from gtd.base.loop import credited
 from gtd.daemon import registry
@@ -80,12 +81,61 @@ def test_an_end_that_is_no_failure_neither_counts_nor_delays(cause):
     assert delay(crashes(3) + crashes(1, cause=cause)) == 0
 
 
+@pytest.mark.parametrize("cause", ["crash", "stalled", "zombie", "memory"])
+def test_every_kind_of_failure_counts(cause):
+    assert delay(crashes(2, cause=cause)) == 30
+
+
+def test_a_watcher_that_is_shut_down_has_not_failed():
+    assert backoff.retry([end("shutdown")] * 2, "", DEFAULTS.restart) == backoff.Retry(0, 0.0)
+
+
+LATE = crashes(4, lasted=10 * MIN)
+
+
+@pytest.mark.parametrize(
+    ("ends", "task", "stable"),
+    [
+        (LATE, TASK, 10 * MIN),
+        (LATE + crashes(1, lasted=HOUR), TASK, 2 * HOUR),
+        (LATE + crashes(1, lasted=10 * MIN - JUST), TASK, 10 * MIN),
+        (LATE + crashes(1, lasted=HOUR, cause="handoff"), TASK, 10 * MIN),
+        (LATE + crashes(1, lasted=HOUR, task="other"), TASK, 10 * MIN),
+        (crashes(5, lasted=HOUR, task=""), "", 10 * MIN),
+    ],
+)
+def test_a_task_that_always_crashes_late_must_run_for_longer_to_count_as_stable(ends, task, stable):
+    assert backoff.stable_after(DEFAULTS.restart, ends, task) == stable
+
+
+@pytest.mark.parametrize(
+    ("who", "looping"),
+    [
+        (ended(polecat(), times=5, ago=HOUR), True),
+        (ended(polecat(), times=4), False),
+        (replace(ended(polecat(), times=5), retired=True), False),
+        (ended(polecat(), "handoff", times=5, lasted=MIN), False),
+    ],
+)
+def test_only_enough_failures_of_unfinished_work_are_a_crash_loop(who, looping):
+    assert in_crash_loop(who, NOW, DEFAULTS, 5) == looping
+
+
+@pytest.mark.parametrize(
+    ("resumes", "gives_up"),
+    [("-", False), ("--", True), ("+--", True), ("--+", False), ("-+-", False)],
+)
+def test_a_conversation_is_given_up_after_two_failed_resumes_in_a_row(resumes, gives_up):
+    ends = [end(task=TASK, resume_failed=mark == "-") for mark in resumes]
+    assert backoff.resume_keeps_failing([*ends, end(task="other")], TASK) == gives_up
+
+
 def test_a_watcher_has_no_business_to_exit():
     assert backoff.retry([end("exit")] * 2, "", DEFAULTS.restart).at == NOW + 30
 
 
 def test_handoffs_are_free_unless_they_spin():
-    assert delay(crashes(9, cause="handoff", lasted=5 * MIN)) == 0
+    assert delay(crashes(9, cause="handoff", lasted=30)) == 0
     assert delay(crashes(3, cause="handoff", lasted=1)) > 0
 
 

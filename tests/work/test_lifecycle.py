@@ -128,6 +128,103 @@ FIELDS = {
 }
 
 
+def item_in(phase, **fields):
+    return queued(**FIELDS[phase] | {"claimed_task": "shop-1#1.0"} | fields)
+
+
+def after(item, event, reason="a reason"):
+    changes = lifecycle.changes_for(item, event, reason)
+    return changes and replace(item, **changes)
+
+
+def moves_from(**fields):
+    """Each move that is possible, as its event and the item before and after it."""
+    items = [item_in(phase, **fields) for phase in PHASES]
+    return [(e, item, moved) for item in items for e in Event if (moved := after(item, e))]
+
+
+def test_the_rule_alone_gives_each_cell():
+    found = {(p, e): after(item_in(p), e) for p, e in itertools.product(PHASES, Event)}
+    assert {cell: moved.phase if moved else "." for cell, moved in found.items()} == CELLS
+
+
+OUTCOMES = {
+    "done": "passed integrated left-out landed reverted dropped",
+    "no-commit": "no-commit",
+    "failed": "gave-up none-passed",
+    "closed": "attempted closed",
+    "cancelled": "cancelled",
+}
+
+
+def test_each_closing_event_has_its_outcome():
+    found = {(moved.outcome, event) for event, _, moved in moves_from() if moved.status == "closed"}
+    assert found == {(o, event) for o, events in OUTCOMES.items() for event in events.split()}
+
+
+NEW_ROUND = "retried requeued reopened followed-reopened sent-back"
+OPENING = "requeued reopened followed-reopened sent-back followed-dropped out-of-rounds"
+
+
+@pytest.mark.parametrize(
+    ("field", "before", "then", "events"),
+    [
+        ("round", 1, 2, NEW_ROUND),
+        ("reslings", 3, 0, NEW_ROUND),
+        ("released", False, True, f"{NEW_ROUND} slung unhooked"),
+        ("assignee", ADA, "", f"{OPENING} unhooked"),
+        ("closed_at", "noon", "", OPENING),
+        ("summary", "It sums", "", "requeued reopened followed-reopened sent-back"),
+        ("turned_down", ("shop-2",), (), "prepared landed closed"),
+        ("sent_back", 2, 0, "retried requeued reopened"),
+        ("outdated", True, False, "prepared"),
+        ("held_for", "it changes the tests", "", " ".join(Event)),
+    ],
+)
+def test_which_events_reset_a_field(field, before, then, events):
+    for event, _, moved in moves_from(**{field: before}):
+        assert getattr(moved, field) == (then if event in events.split() else before), event
+
+
+def test_a_claim_lasts_until_it_is_decided_and_a_landing_until_it_is_undone():
+    for event, _, moved in moves_from(claim="Done", claimed_commit="abc", landed="def"):
+        lasts = moved.phase == "checking" or event in ("worktree-lost", "prepared", "to-review")
+        claim = (moved.claim, moved.claimed_commit, moved.claimed_task)
+        assert claim == (("Done", "abc", "shop-1#1.0") if lasts else ("", "", "")), event
+        assert bool(moved.landed) == (moved.phase == "landed")
+        assert moved.on_branch == (event == "integrated")
+    assert after(item_in("working", claimed_task=""), Event.SAID_DONE).phase == "checking"
+
+
+def test_a_blocked_item_has_a_reason_and_keeps_its_hook_unless_it_is_opened():
+    for event, item, moved in moves_from():
+        if moved.phase == "blocked":
+            is_opened = event in ("unhooked", "followed-dropped", "out-of-rounds")
+            assert moved.status == ("open" if is_opened else item.status)
+    assert after(item_in("working"), Event.STUCK, "it hangs").blocked_reason == "it hangs"
+    assert after(item_in("working"), Event.STUCK, "").phase == "blocked"
+
+
+def test_a_lost_worktree_is_no_longer_prepared():
+    assert after(item_in("working"), Event.WORKTREE_LOST).prepared == 0
+
+
+def test_a_tasks_attempts_end_with_it():
+    task = item_in("waiting", after=("shop-0", "a"), attempts=("a",))
+    assert after(task, Event.CANCELLED).after == ("shop-0",)
+    assert after(task, Event.FREED).after == task.after
+
+
+def test_no_field_is_written_that_a_move_leaves_alone():
+    for phase, event in (("ready", Event.HELD), ("blocked", Event.PICKED)):
+        changes = lifecycle.changes_for(queued(**FIELDS[phase]), event, "")
+        assert changes.keys() == {"last_phase", "outcome"}
+    assert "after" not in lifecycle.changes_for(queued(), Event.CANCELLED, "")
+    assert "turned_down" not in lifecycle.changes_for(queued(), Event.CLOSED, "")
+    assert "sent_back" not in lifecycle.changes_for(item_in("ended"), Event.REOPENED, "")
+    assert "outdated" not in lifecycle.changes_for(item_in("preparing"), Event.PREPARED, "")
+
+
 @pytest.fixture(scope="module")
 def context(tmp_path_factory):
     paths = Town(tmp_path_factory.mktemp("lifecycle"))

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from gtd.alerts.courier import due
 from gtd.alerts.incidents import Ack, Alert, Delivery, Handling, Incident
 from gtd.roles.deacon.escalations import Snapshot, decide, parse_verdict
+from gtd.runs.record import Nudge
 from gtd.town.tasks import Task
 from tests.support.scenes import (
     ADA,
@@ -144,3 +145,48 @@ def test_mail_that_the_store_refused_is_tried_again_in_the_same_round():
 def test_an_agent_that_has_gone_on_since_the_judge_was_asked_is_left_alone():
     judged, busy = incident(handling=Handling("judging", NOW)), claude(id=STALLED.run.id, quiet=1)
     assert verbs(judged, who=busy, tasks=(answer('{"action": "restart"}'),)) == ["verdict"]
+
+
+def plan_for(*incidents, who=STALLED, **seen):
+    return decide(Snapshot(fleet(who), incidents, **seen), DEFAULTS)
+
+
+@pytest.mark.parametrize(("seen", "asked"), [({}, 10), ({"judged_today": 9}, 1)])
+def test_what_is_beyond_the_judges_calls_for_the_day_goes_to_a_person(seen, asked):
+    plan = plan_for(incident(via_deacon=False), *[incident()] * 12, **seen)
+    deeds = [action.verb for action in plan.actions]
+    assert (deeds.count("queue-task"), deeds.count("escalate")) == (asked, 12 - asked)
+    assert plan.wake_at == NOW + 70
+
+
+@pytest.mark.parametrize(
+    ("kinds", "first"), [(["judge", "stall", "stall"], "ask-judge"), (["judge"] * 2, "escalate")]
+)
+def test_the_judge_nudges_a_run_twice_at_most(kinds, first):
+    who = claude(quiet=25 * MIN, nudges=[Nudge("n", kind, "Go on", NOW) for kind in kinds])
+    assert verbs(incident(), who=who)[0] == first
+
+
+def test_an_incident_of_no_agent_is_passed_on_with_its_own_reason():
+    (action,) = plan_for(incident(replace(STALL, agent="", run=""))).actions
+    assert (action.verb, action.reason) == ("escalate", STALL.reason)
+
+
+def judged(*tasks):
+    return plan_for(incident(handling=Handling("judging", NOW)), tasks=tasks)
+
+
+def test_only_the_incidents_own_task_counts_and_its_failure_is_named():
+    other = replace(answer('{"action": "wait"}'), subject="esc-2")
+    assert judged(other, answer("crashed", "failed")).actions[0].reason == "the judge crashed"
+
+
+def test_the_judges_nudge_interrupts_and_is_followed_up():
+    plan = judged(answer(json.dumps({"action": "nudge", "text": "x" * 999}) + "."))
+    request = plan.actions[0].request
+    assert (request.interrupt, len(request.text), plan.wake_at) == (True, 600, NOW + 5 * MIN)
+
+
+@pytest.mark.parametrize(("text", "note"), [("Start over", "Start over"), ("", STALL.reason)])
+def test_a_fresh_agent_is_told_why(text, note):
+    assert judged(answer(json.dumps({"action": "restart", "text": text}))).actions[0].note == note

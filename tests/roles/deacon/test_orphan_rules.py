@@ -1,10 +1,13 @@
 """Which processes are ours to end. The process table is made up; nothing is signalled."""
 
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gtd.host.processes import Process
+from gtd.roles.deacon import orphans
 from gtd.roles.deacon.orphans import RunEnd, classify
 from tests.support.scenes import ADA, JUST, quick
 
@@ -80,6 +83,27 @@ def test_a_claude_without_a_terminal_is_only_reported_unless_proven_ours(table, 
 )
 def test_what_a_helper_left_is_ended_once_its_deadline_is_long_past(table, ended):
     assert doomed(*table) == ended
+
+
+def test_each_leftover_is_told_with_its_proof():
+    table = process(10), process(11, "", parent=10), process(12, "", helper="940")
+    assert [suspect.reason for suspect in suspects(*table)] == [
+        f"left behind by {ADA}, run over",
+        "a child of a leftover",
+        "left behind by a helper of the daemon",
+    ]
+
+
+def test_only_this_towns_runs_are_looked_up():
+    asked, table = [], [process(10), process(11, "theirs", town="/x"), process(12, "", helper="9")]
+    classify(table, TOWN, asked.append, (), 60.0, monotonic=0.0)
+    assert asked == ["over"]
+
+
+@pytest.mark.parametrize(("traces_all", "said"), [(True, "started it"), (False, "the mark")])
+def test_no_more_is_said_of_a_stranger_than_the_system_can_tell(monkeypatch, traces_all, said):
+    monkeypatch.setattr(orphans, "SYSTEM", SimpleNamespace(traces_all=traces_all))
+    assert said in suspects(process(10, ""))[0].reason
 
 
 def test_other_peoples_processes_are_not_even_reported():

@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from gtd.roles.deacon.schedules import Snapshot, decide
+from gtd.roles.deacon.schedules import Mark, Snapshot, decide, valid_mark
 from gtd.runs.record import Fleet
 from gtd.store.model import Work
+from gtd.town.tasks import Task
 from tests.support.scenes import HOUR, MIN, NOW, configured, doings, queued, quick
 from tests.support.zones import BERLIN, CHANGES, NEW_YORK, at, local_zone
 
@@ -139,3 +140,46 @@ def test_a_chore_keeps_its_id_until_its_mark_is_stored_and_never_runs_beside_its
     assert doings(plan) == [("skip-scheduled", "chores.backup")]
     (later,) = deacon.look(at("06-03 09:00")).actions
     assert later.task.id != first.task.id and later.task.command == ("true",)
+
+
+def timing(when):
+    return Deacon(when).settings.schedules["deps"]
+
+
+def test_a_mark_is_stored_with_its_rule_and_the_local_clocks_reading():
+    noon = at("06-01 12:00")
+    assert valid_mark(timing('every = "2h"'), None, noon) == Mark("every 2h", noon, noon + 2 * HOUR)
+
+
+@pytest.mark.parametrize(("cron", "hours"), [("0 9 * * *", 26), ("0 * * * *", 2)])
+def test_how_far_a_clock_may_go_back_and_be_waited_for(cron, hours):
+    rule, noon = timing(f'cron = "{cron}"'), at("06-10 12:00")
+    mark = valid_mark(rule, None, noon)
+    assert valid_mark(rule, mark, noon - hours * HOUR) == mark
+    assert valid_mark(rule, mark, noon - hours * HOUR - 1) != mark
+
+
+def test_nothing_fires_a_moment_early():
+    deacon = Deacon('every = "1h"')
+    deacon.look(at("06-01 08:00"))
+    assert deacon.look(at("06-01 09:00") - 0.5).actions == []
+
+
+def test_a_chore_with_a_period_has_no_mark():
+    deacon = Deacon('every = "1h"', '[chores.backup]\ncommand = ["true"]')
+    deacon.look(at("06-01 08:00"))
+    assert deacon.marks == {}
+
+
+def test_only_an_unfinished_run_of_its_own_makes_a_chore_skip():
+    deacon = Deacon('cron = "0 9 * * *"', '[chores.backup]\ncommand = ["true"]')
+    deacon.look(at("06-01 08:00"))
+    tasks = (Task("t", "command", "backup", 60, status="done"), Task("u", "command", "other", 60))
+    assert doings(deacon.look(at("06-01 09:00"), tasks=tasks)) == [("queue-task", "chores.backup")]
+
+
+def test_the_item_that_a_crash_has_left_of_this_occurrence_is_no_reason_to_skip_it():
+    deacon = Deacon('every = "1h"')
+    deacon.look(at("06-01 08:00"))
+    left = queued(schedule="deps", occurrence=deacon.marks[KEY].occurrence(KEY))
+    assert doings(deacon.look(at("06-01 09:00"), Work((left,)))) == [("sling-scheduled", KEY)]

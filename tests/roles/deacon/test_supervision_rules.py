@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from gtd.daemon import registry
-from gtd.roles.deacon.supervise import Snapshot, decide
+from gtd.roles.deacon.supervise import Snapshot, absent_owners, decide
 from gtd.runs import health
 from gtd.runs.health import missed_pings, witness_health
 from gtd.runs.record import Evidence, Patrols, Stop
 from gtd.town.holds import Holds
 from gtd.town.warrants import Warrant
-from gtd.wire.messages import Patrolled
+from gtd.wire.messages import Patrolled, Tick
 from tests.support.scenes import (
     ADA,
     ASKING,
@@ -24,6 +24,7 @@ from tests.support.scenes import (
     IDLE,
     JUST,
     LIMITED,
+    LOGGED_OUT,
     MIN,
     NOW,
     WALL,
@@ -305,3 +306,122 @@ def test_a_witness_that_was_never_restarted_is_not_reported_for_a_vain_restart()
 def test_a_lasting_outage_is_one_alert_for_all_agents(errors, keys):
     failing = LIMITED | {"errors_in_a_row": errors}
     assert alerts(patrol(claude(facts=failing), claude(BOB, "shop-2", facts=failing))) == keys
+
+
+REFINERY, TESTER = "shop/refinery", "shop/refinery/tests"
+WANTED = Holds(mayor_wanted=True)
+
+
+def test_a_rig_that_lands_gets_a_refinery_unless_that_is_stopped():
+    assert doings(patrol(witness(), landing=("shop",))) == [("start", REFINERY)]
+    held = Holds(stopped=frozenset({REFINERY}))
+    assert doings(patrol(witness(), landing=("shop",), holds=held)) == []
+
+
+@pytest.mark.parametrize("address", [REFINERY, TESTER, "gone/witness", "gone/polecats/ada"])
+def test_an_agent_whose_rig_or_landing_is_gone_is_stopped_and_then_retired(address):
+    assert doings(patrol(witness(), agent(address))) == [("stop", address)]
+    assert doings(patrol(witness(), ended(agent(address)))) == [("retire", address)]
+
+
+def test_a_tester_is_no_zombie_and_stays_while_its_rig_lands():
+    held = Holds(stopped=frozenset({REFINERY}))
+    assert doings(patrol(witness(), agent(TESTER, quiet=HOUR), landing=("shop",), holds=held)) == []
+
+
+def test_the_incidents_of_a_watcher_that_is_meant_to_be_gone_are_over():
+    witnesses = [witness(rig="a"), ended(witness(rig="b")), ended(witness(rig="c"))]
+    refineries = [agent(f"{rig}/refinery") for rig in "bcd"]
+    refineries[2].retired = True
+    found = absent_owners(fleet(*witnesses, *refineries), Holds(rigs=dict.fromkeys("ac", "docked")))
+    assert found == ["c/witness", "c/refinery", "d/refinery", "b/witness/store", "c/witness/store"]
+
+
+def test_a_mass_death_hides_only_crash_loops_that_are_not_reported_yet():
+    looping = [ended(witness(rig=rig), times=5) for rig in "abc"]
+    seen = {"reported": frozenset({"crash-loop:a/witness"}), "mayor_problem": "it is missing"}
+    plan = patrol(*looping, rigs=("a", "b", "c"), holds=WANTED, **seen)
+    assert alerts(plan) == ["crash-loop:a/witness", "program:mayor", "mass-death:town"]
+
+
+def test_the_deacon_is_back_for_the_next_missed_ping():
+    assert patrol(witness(MIN)).wake_at == NOW + 6.5 * MIN
+
+
+def test_a_witness_that_was_stopped_on_purpose_has_missed_nothing():
+    reported = frozenset({f"crash-loop:{WITNESS}"})
+    assert alerts(patrol(ended(witness(HOUR), "operator"), reported=reported)) == []
+
+
+def test_a_silent_witness_is_one_incident_that_stays_open_through_a_restart():
+    key = f"crash-loop:{WITNESS}"
+    assert alerts(patrol(replaced(HOUR, age=1), reported=frozenset({key}))) == [key]
+    assert alerts(patrol(ended(witness(HOUR), times=5), reported=frozenset({key}))) == [key]
+    both = patrol(ended(witness(rig="a"), times=5), replaced(HOUR, 6 * MIN), rigs=("a", "shop"))
+    assert alerts(both) == ["crash-loop:a/witness", key]
+
+
+@pytest.mark.parametrize(("earlier", "escalated"), [(HOUR, 0), (HOUR - JUST, 1)])
+def test_only_the_first_restart_since_the_last_ping_gets_its_time(earlier, escalated):
+    who = replaced(HOUR, age=1)
+    who.ends.insert(0, replace(who.ends[0], at=NOW - earlier))
+    assert len(patrol(who).alerts) == escalated
+
+
+def test_neither_a_dead_nor_a_starting_witness_is_nudged():
+    assert doings(patrol(ended(witness(8 * MIN), times=2, lasted=9 * MIN))) == []
+    assert doings(patrol(replaced(8 * MIN, age=1))) == []
+
+
+def test_a_witness_that_has_patrolled_is_judged_by_its_pings_alone():
+    assert doings(patrol(witness(HOUR, age=6 * MIN))) == [("stop", WITNESS)]
+
+
+def test_failing_patrols_count_from_the_second_and_only_a_vain_restart_is_reported():
+    once = witness(patrols=Patrols(failures=1, cycle=5 * MIN))
+    once.run.progress_at = NOW - HOUR
+    assert doings(patrol(once)) == []
+    after_crash = failing(witness(patrols=None, ends=ended(witness()).ends), HOUR)
+    assert (doings(patrol(after_crash)), alerts(patrol(after_crash))) == ([("stop", WITNESS)], [])
+    assert alerts(patrol(ended(failing(witness(patrols=None), HOUR), "stalled"))) == []
+
+
+def test_a_mayor_is_supervised_while_it_lives_and_is_wanted():
+    asking, problem = claude("mayor", "", facts=ASKING), {"mayor_problem": "it is missing"}
+    assert alerts(patrol(asking, rigs=(), holds=WANTED, **problem)) == ["waiting:mayor"]
+    assert doings(patrol(asking, rigs=())) == [("stop", "mayor")]
+    ended(asking)
+    assert alerts(patrol(asking, rigs=(), holds=WANTED)) == []
+    assert alerts(patrol(asking, rigs=(), holds=WANTED, **problem)) == ["program:mayor"]
+    silent = claude("mayor", "", quiet=HOUR)
+    assert ("file-warrant", "mayor") in doings(patrol(silent, rigs=(), holds=WANTED))
+
+
+def test_errors_of_an_agent_that_has_ended_or_needs_a_person_are_no_outage():
+    many = {"errors_in_a_row": 5}
+    agents = [ended(claude(facts=LIMITED | many)), claude(BOB, "shop-2", facts=LOGGED_OUT | many)]
+    assert alerts(patrol(witness(), *agents)) == []
+
+
+def test_an_ended_run_is_neither_a_zombie_nor_unkillable():
+    gone = [ended(polecat(quiet=HOUR)), ended(polecat(BOB, stop=Stop("done", "", NOW - HOUR)))]
+    plan = patrol(witness(), *gone)
+    assert (doings(plan), alerts(plan)) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("who", "back_in"),
+    [
+        (claude(facts=ASKING, quiet=MIN), 30 * MIN),
+        (polecat(quiet=MIN), 29 * MIN),
+    ],
+)
+def test_the_deacon_is_back_when_an_agent_could_first_be_a_zombie(who, back_in):
+    assert patrol(who).wake_at == NOW + back_in
+
+
+def test_a_new_warrant_calls_boot_and_only_a_pending_one_or_a_reprieve_spares_it():
+    zombie = polecat(quiet=HOUR)
+    pardoned = Warrant(ADA, run=zombie.run.id, progress=1, pardoned=True)
+    assert requests(patrol(witness(), zombie, warrants=(pardoned,)), "tick") == [Tick()]
+    assert doings(patrol(witness(), zombie, reprieved=frozenset({zombie.run.id}))) == []

@@ -32,9 +32,9 @@ from tests.support.scenes import (
 )
 
 
-def patrol(items=(), *agents, gates=(), settings=DEFAULTS, **seen):
-    work = Work(tuple(items), gates=gates)
-    return decide(Snapshot(fleet(*agents), Holds(), ("shop",), work, **seen), settings)
+def patrol(items=(), *agents, gates=(), settings=DEFAULTS, holds=None, **seen):
+    work = Work(tuple(items), (queued("shop-9", status="closed", outcome="done"),), gates)
+    return decide(Snapshot(fleet(*agents), holds or Holds(), ("shop",), work, **seen), settings)
 
 
 def test_a_witness_is_not_told_of_an_item_that_it_holds_back_itself():
@@ -70,7 +70,8 @@ def test_time_opens_no_other_gate(kind):
 
 @pytest.mark.parametrize("due_at", ["", "next week", "2026-13-45T00:00:00Z"])
 def test_a_timer_that_cannot_be_read_has_not_run_out(due_at):
-    assert doings(patrol([queued()], gates=(Gate("g", "timer", ("shop-1",), due_at),))) == []
+    plan = patrol([queued()], gates=(Gate("g", "timer", ("shop-1",), due_at),))
+    assert (doings(plan), alerts(plan)) == ([], ["gate:g"])
 
 
 @pytest.mark.parametrize(
@@ -139,6 +140,9 @@ def test_a_merge_queue_that_is_backed_up_is_only_reported(length, backed_up):
     queue = tuple(QueueEntry(f"shop-{n}", "shop", "b", "main", "abc") for n in range(length))
     plan = patrol(queue=queue)
     assert (doings(plan), alerts(plan)) == ([], ["queue:shop"] * backed_up)
+    on_branch = configured('[rigs.shop]\nland = "branch"\nverify = ["true"]')
+    assert alerts(patrol(queue=queue, settings=on_branch)) == []
+    assert alerts(patrol(queue=queue, holds=Holds(rigs={"shop": "docked"}))) == []
 
 
 def test_the_builtin_deacon_reads_its_own_mail_and_hands_the_mayor_its_own():
@@ -148,3 +152,88 @@ def test_the_builtin_deacon_reads_its_own_mail_and_hands_the_mayor_its_own():
     assert (
         doings(patrol(inbox=inbox, settings=configured('[roles.deacon]\nruntime = "claude"'))) == []
     )
+
+
+def test_the_deacons_mail_is_marked_as_read_once():
+    inbox = tuple(Mail(f"m{read}", "deacon", "overseer", "s", "b", read=read) for read in (0, 1))
+    assert [(action.mail, action.read) for action in patrol(inbox=inbox).actions] == [("m0", True)]
+
+
+@pytest.mark.parametrize(("due", "back_at"), [(20, float("inf")), (21, NOW + 1)])
+def test_a_patrol_opens_twenty_gates(due, back_at):
+    plan = patrol([queued()], gates=(timer(0),) * due)
+    assert (len(plan.actions), plan.wake_at) == (20, back_at)
+
+
+def test_a_gate_is_as_urgent_as_its_best_item_and_one_on_no_item_comes_first():
+    items = [queued(f"shop-{n}", priority=n) for n in (1, 2, 3)]
+    blocks = {"c": ("shop-2",), "b": ("shop-3", "shop-1"), "step": ("a",), "none": ()}
+    gates = tuple(Gate(name, "timer", held, rfc3339(WALL)) for name, held in blocks.items())
+    assert [a.subject for a in patrol(items, gates=gates).actions] == ["step", "none", "b", "c"]
+
+
+@pytest.mark.parametrize(("kind", "status"), [("gate", "running"), ("judge", "done")])
+def test_a_gates_failed_check_stands_until_another_of_its_checks_has_ended(kind, status):
+    failed = Task("t", "gate", "gate:g", 60, subject="g", status="failed")
+    tasks = (failed, Task("u", kind, "later", 60, subject="g", status=status))
+    plan = patrol([queued()], gates=(Gate("g", "command", ("shop-1",)),), tasks=tasks)
+    assert alerts(plan) == ["gate:g"]
+
+
+COME = {"after": ("shop-9",)}
+
+
+@pytest.mark.parametrize(
+    ("item", "gate", "told"),
+    [
+        (queued(**COME), Gate("g", "human", ("shop-1",)), "must open"),
+        (queued(**COME), Gate("g", "human", ("shop-1",), note="Ask Jo"), "must open: Ask Jo"),
+        (
+            queued(steps=(Step("a", "", True), Step("b", ""))),
+            Gate("g", "human", ("b",)),
+            "must open",
+        ),
+        (queued(**COME), Gate("g", "command", ("shop-1",)), ""),
+        (queued(**COME), Gate("g", "human", ("shop-2",)), ""),
+        (queued(), Gate("g", "human", ("shop-1",)), ""),
+        (queued(after=("shop-8",)), Gate("g", "human", ("shop-1",)), ""),
+        (queued(released=False, **COME), Gate("g", "human", ("shop-1",)), ""),
+        (queued(blocked_reason="it hangs", **COME), Gate("g", "human", ("shop-1",)), ""),
+        (hooked(**COME), Gate("g", "human", ("shop-1",)), ""),
+    ],
+)
+def test_a_person_hears_when_work_under_way_has_come_to_their_gate(item, gate, told):
+    said = [alert.reason for alert in patrol([item], gates=(gate,)).alerts]
+    assert said == [f"shop-1 has come to g, which a person {told}"] * bool(told)
+
+
+@pytest.mark.parametrize(
+    ("item", "who"),
+    [
+        (queued(), ended(witness())),
+        (queued(), witness(patrols=None)),
+        (queued(), witness(patrols=Patrols(waits={"": "the rig is full"}))),
+        (queued(), witness(rig="blog")),
+        (queued(blocked_reason="it hangs"), witness()),
+    ],
+)
+def test_only_a_witness_that_could_start_an_item_is_told_of_it(item, who):
+    assert doings(patrol([item], who)) == []
+
+
+@pytest.mark.parametrize(
+    ("item", "agents"),
+    [
+        (hooked(blocked_reason="it hangs"), [witness()]),
+        (hooked("blog-1", "blog/polecats/ada"), [witness(rig="blog")]),
+        (hooked(), []),
+        (hooked(), [witness(patrols=None)]),
+    ],
+)
+def test_a_hook_that_is_explained_or_unwatched_is_not_slung_again(item, agents):
+    assert doings(patrol([item], *agents)) == []
+
+
+@pytest.mark.parametrize("reported", [[], ["hook:shop-1"]])
+def test_without_a_witness_the_alert_for_a_hook_neither_begins_nor_ends(reported):
+    assert alerts(patrol([hooked(reslings=3)], reported=frozenset(reported))) == reported

@@ -20,6 +20,7 @@ from tests.support.scenes import (
     DEFAULTS,
     JUST,
     MIN,
+    NOW,
     WALL,
     alerts,
     configured,
@@ -273,6 +274,24 @@ def test_a_landing_brings_the_next_look_forward_unless_the_forge_is_failing():
     assert doings(walk(look(ago=9), due={"shop": WALL + 20})) == []
 
 
+def test_the_next_look_is_planned_and_comes_also_after_the_clock_was_set_back():
+    assert walk(look(ago=20)).wake_at == NOW + 100
+    assert doings(walk(look(ago=-9 * MIN))) == LOOK
+    assert [action.task.retries for action in walk().actions] == [0]
+
+
+def test_a_look_that_began_with_a_landing_has_seen_it():
+    assert doings(walk(look(ago=9), due={"shop": WALL - 10})) == []
+    assert doings(walk(look(ago=9), due={"shop": WALL})) == LOOK
+
+
+def test_each_rig_is_looked_at_by_itself():
+    rigs, under_way = ("docked", "busy", "shop"), deacon.task_for(DEFAULTS, "busy")
+    held, due = Holds(rigs={"docked": "docked"}), dict.fromkeys(rigs, WALL)
+    seen = deacon.Snapshot(fleet(), held, rigs, (under_way,), due)
+    assert doings(deacon.decide(seen, DEFAULTS)) == LOOK
+
+
 def test_only_a_lasting_failure_is_an_alert():
     failed = [look("failed")] * 3
     assert alerts(walk(*failed)) == alerts(walk(*failed, look("running"))) == ["issues:shop"]
@@ -283,3 +302,4 @@ def test_only_a_lasting_failure_is_an_alert():
 def test_strangers_cannot_flood_the_user_with_alerts():
     left_out = {"shop": tuple(LeftOut(n, "url", "a stranger's", "read it") for n in range(50))}
     assert len(alerts(walk(left_out=left_out))) == 5
+    assert alerts(walk(left_out=left_out, settings=DEFAULTS, due={"shop": WALL})) == []
