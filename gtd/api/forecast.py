@@ -25,7 +25,8 @@ from gtd.town.settings import DAY
 from gtd.town.units import rfc3339
 
 _HORIZON = 400 * DAY
-_PRECISION = 0.01
+# In seconds. Each halving costs one more plan of the whole rig.
+PRECISE = 0.01
 # How the verbs begin that only keep records, and so are no step worth telling.
 _BOOKKEEPING = ("told", "tick", "look", "retire", "mark-")
 
@@ -46,31 +47,31 @@ def _later(fleet: Fleet, seconds: float) -> Fleet:
     return replace(fleet, now=fleet.now + seconds, wall=fleet.wall + seconds)
 
 
+def _due(plan: Plan, subjects: Collection[str], raised: Collection[str]) -> tuple[str, str] | None:
+    """The verb and the reason of the plan's first step about one of the subjects."""
+    actions = (
+        a for a in plan.actions if a.subject in subjects and not a.verb.startswith(_BOOKKEEPING)
+    )
+    alerts = (a for a in plan.alerts if {a.agent, a.item} & {*subjects} and a.key not in raised)
+    steps = [(a.verb, a.reason) for a in actions] + [("escalate", a.reason) for a in alerts]
+    return steps[0] if steps else None
+
+
 def _first_step(
-    plan_in: Planner, subjects: Collection[str], raised: Collection[str]
+    plan_in: Planner, subjects: Collection[str], raised: Collection[str], precision: float
 ) -> tuple[float, str, str] | None:
     """The first step about one of the subjects: its seconds from now, its verb and its reason.
 
     A step that is due stays due, so its time is found by bisection.
     """
-
-    def step(seconds: float) -> tuple[str, str] | None:
-        plan = plan_in(seconds)
-        actions = (
-            a for a in plan.actions if a.subject in subjects and not a.verb.startswith(_BOOKKEEPING)
-        )
-        alerts = (a for a in plan.alerts if {a.agent, a.item} & {*subjects} and a.key not in raised)
-        steps = [(a.verb, a.reason) for a in actions] + [("escalate", a.reason) for a in alerts]
-        return steps[0] if steps else None
-
     early = late = 0.0
-    while not (found := step(late)):
+    while not (found := _due(plan_in(late), subjects, raised)):
         if late > _HORIZON:
             return None
-        early, late = late, 4 * late + 1
-    while late - early > _PRECISION:
+        early, late = late, 4 * late + max(1.0, precision)
+    while late - early > precision:
         middle = (early + late) / 2
-        if sooner := step(middle):
+        if sooner := _due(plan_in(middle), subjects, raised):
             late, found = middle, sooner
         else:
             early = middle
@@ -78,7 +79,7 @@ def _first_step(
 
 
 def forecast(
-    context: Context, fleet: Fleet, address: str, item: str = "", rig: str = ""
+    context: Context, fleet: Fleet, address: str, item: str, rig: str, precision: float
 ) -> list[NextStep]:
     """The next step of each watcher that has one, for an agent, an item, or both."""
     if fleet.pid is None:
@@ -86,7 +87,10 @@ def forecast(
     raised = {incident.alert.key for incident in Incidents(context).all()}
     subjects, steps = {address, item} - {""}, []
     for watcher, plan_in in _watchers(context, fleet, address, rig or addresses.rig_of(address)):
-        if found := _first_step(plan_in, subjects, raised):
+        # For most of a long backlog, time alone changes nothing. Two plans show that.
+        if not (address or any(_due(plan_in(s), subjects, raised) for s in (0.0, _HORIZON))):
+            continue
+        if found := _first_step(plan_in, subjects, raised, precision):
             seconds, verb, reason = found
             if watcher == "boot" and verb != "start":
                 tick, first = context.settings.daemon.tick, fleet.next_tick - fleet.now
@@ -96,16 +100,19 @@ def forecast(
 
 
 def gate_forecast(
-    context: Context, fleet: Fleet, known: Work, gates: Collection[str]
+    context: Context, fleet: Fleet, known: Work, gates: Collection[str], precision: float
 ) -> list[NextStep]:
     held = holds.read(context.town)
     if fleet.pid is None or not _deacon_on_duty(held):
         return []
 
-    def plan_in(seconds: float) -> Plan:
-        return work.decide(work.Snapshot(_later(fleet, seconds), held, (), known), context.settings)
+    # Only their own times and commands open gates, so the rest of a long backlog is left out.
+    own = Work(gates=tuple(gate for gate in known.gates if gate.id in gates))
 
-    found = (_first_step(plan_in, [gate], ()) for gate in gates)
+    def plan_in(seconds: float) -> Plan:
+        return work.decide(work.Snapshot(_later(fleet, seconds), held, (), own), context.settings)
+
+    found = (_first_step(plan_in, [gate], (), precision) for gate in gates)
     return [_step(fleet, step[0], addresses.DEACON, *step[1:]) for step in found if step]
 
 
@@ -133,6 +140,10 @@ def _watchers(
         own = {a: agent for a, agent in fleet.agents.items() if agent.rig == rig}
         part = replace(fleet, agents=own)
         snapshot = observe(context, rig, known[rig].repo, part, Report())
+        if snapshot.work and address in own and own[address].live:
+            # What has yet to begin has no bearing on a live agent, and there may be thousands.
+            begun = tuple(item for item in snapshot.work.items if item.status == "hooked")
+            snapshot = replace(snapshot, work=replace(snapshot.work, items=begun))
         yield (
             addresses.witness(rig),
             lambda s: decide(replace(snapshot, fleet=_later(part, s)), settings),

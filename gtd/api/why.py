@@ -184,14 +184,19 @@ class Explanation(Value, frozen=True):
     history: Sequence[Event]
 
 
-def explain(context: Context, subject: str, fleet: Fleet | None = None) -> Explanation:
-    """Explain the agent at an address, or the item with an id."""
+def explain(
+    context: Context, subject: str, fleet: Fleet | None = None, precision: float = forecast.PRECISE
+) -> Explanation:
+    """Explain the agent at an address, or the item with an id.
+
+    The time of each next step may be up to `precision` seconds late.
+    """
     fleet = fleet or look_at_fleet(context)
     if address := address_in(subject):
         if address not in fleet.agents:
             agents.find(context, address)
-        return _explain_agent(context, fleet, address)
-    return _explain_item(context, fleet, items.get(context, subject))
+        return _explain_agent(context, fleet, address, precision)
+    return _explain_item(context, fleet, items.get(context, subject), precision)
 
 
 def step_in_words(step: forecast.NextStep) -> str:
@@ -232,7 +237,7 @@ def item_rule(item: Item, report: ItemReport, settings: Settings) -> str:
     return with_values(rule, replace(settings, limits=limits))
 
 
-def _explain_agent(context: Context, fleet: Fleet, address: str) -> Explanation:
+def _explain_agent(context: Context, fleet: Fleet, address: str, precision: float) -> Explanation:
     held, rig = sessions.read_holds(context), context.settings.rig(addresses.rig_of(address))
     settings = replace(context.settings, nomad=rig.nomad)
     report, agent = agent_report(address, fleet, settings, held), fleet.agents.get(address)
@@ -246,18 +251,18 @@ def _explain_agent(context: Context, fleet: Fleet, address: str) -> Explanation:
         evidence=_evidence(agent, fleet) if agent else None,
         rule=agent_rule(report.role, report.state, settings, held=bool(held.against(address))),
         watched=fleet.pid is not None,
-        next=forecast.forecast(context, fleet, address, report.hook or ""),
+        next=forecast.forecast(context, fleet, address, report.hook or "", "", precision),
         incidents=_incidents(context, address, report.hook),
         history=_history(context, "agent", address),
     )
 
 
-def _explain_item(context: Context, fleet: Fleet, item: Item) -> Explanation:
+def _explain_item(context: Context, fleet: Fleet, item: Item, precision: float) -> Explanation:
     report = ItemReporter(context, fleet).report(item)
     agent = fleet.agents.get(item.assignee) if item.status == "hooked" else None
     history = _history(context, "item", item.id)
     if agent and agent.run.item == item.id and item.phase not in ("blocked", "asking"):
-        of_agent = _explain_agent(context, fleet, agent.address)
+        of_agent = _explain_agent(context, fleet, agent.address, precision)
         cause = f"{agent.address}: {of_agent.cause}"
         return replace(of_agent, subject=item.id, item=report, cause=cause, history=history)
     if item.status == "closed":
@@ -266,8 +271,8 @@ def _explain_item(context: Context, fleet: Fleet, item: Item) -> Explanation:
         cause, work = report.waiting or "its run is about to start", context.store.work()
         blocked = {item.id, *(step.id for step in item.steps)}
         gates = [gate.id for gate in work.gates if blocked & set(gate.blocks)]
-        steps = forecast.gate_forecast(context, fleet, work, gates)
-        steps += forecast.forecast(context, fleet, "", item.id, item.rig)
+        steps = forecast.gate_forecast(context, fleet, work, gates, precision)
+        steps += forecast.forecast(context, fleet, "", item.id, item.rig, precision)
     return Explanation(
         subject=item.id,
         state=item.status,

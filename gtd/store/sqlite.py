@@ -25,6 +25,14 @@ from gtd.store.model import (
 from gtd.store.tables import Transaction
 
 
+def _state_of(stamps: object, seen: Transaction) -> object:
+    """What differs after any write. The file's stamps must be taken before the transaction.
+
+    The count of writes would not do alone, since an older release does not raise it.
+    """
+    return stamps, seen.writes, seen.is_older_copy
+
+
 class SqliteStore(Store):
     writes_at_once = 200
 
@@ -32,6 +40,8 @@ class SqliteStore(Store):
         self.file = StoreFile(path, timeout, clock)
         # By rig, the last reading of the work, and the state of the store at that time.
         self._readings: dict[str | None, tuple[object, Work]] = {}
+        # The same for the unfinished items that `items` last found in the whole town.
+        self._unfinished: tuple[object, list[Item]] = (None, [])
 
     def _put_item(self, change: Transaction, item: Item) -> Item:
         closed_at = (item.closed_at or self.file.now()) if item.status == "closed" else ""
@@ -53,18 +63,29 @@ class SqliteStore(Store):
 
     def items(self, rig: str | None = None, *, closed_since: str = "") -> list[Item]:
         where = "(closed_at IS NULL OR closed_at >= ?) AND rig = ifnull(?, rig)"
-        return self.file.read(lambda seen: seen.items(where, closed_since, rig))
+        stamps = self.file.stamps()
+
+        def look(seen: Transaction) -> list[Item]:
+            found = seen.items(where, closed_since, rig)
+            if rig is None and not seen.is_older_copy:
+                unfinished = [item for item in found if item.status != "closed"]
+                self._unfinished = (_state_of(stamps, seen), unfinished)
+            return found
+
+        return self.file.read(look)
 
     def work(self, rig: str | None = None) -> Work:
         """While nothing is written, a long backlog is not read again at each patrol."""
-        # Taken first, and beside the count of writes, which an older release does not raise.
         stamps = self.file.stamps()
 
         def look(seen: Transaction) -> Work:
-            state, last = (stamps, seen.writes, seen.is_older_copy), self._readings.get(rig)
+            state, last = _state_of(stamps, seen), self._readings.get(rig)
             if last and last[0] == state and not seen.is_older_copy:
                 return last[1]
-            items = seen.items("closed_at IS NULL AND rig = ifnull(?, rig)", rig)
+            if self._unfinished[0] == state:
+                items = [item for item in self._unfinished[1] if rig in (None, item.rig)]
+            else:
+                items = seen.items("closed_at IS NULL AND rig = ifnull(?, rig)", rig)
             gates = seen.gates("closed_at IS NULL")
             work = Work(tuple(items), tuple(seen.followed(items)), tuple(gates))
             self._readings[rig] = (state, work)

@@ -29,6 +29,8 @@ _ROWS = 60
 _PART = 400
 _FILES_LISTED = 500
 _LAST_LINES = 500
+# Of the time of a next step, in seconds. The page shows whole minutes.
+_PRECISION = 15.0
 _HOURS = (1, 12, 24, 168)
 
 
@@ -107,7 +109,7 @@ def task(visit: Visit) -> Values:
     context = visit.context
     return values | {
         "details": work_api.details(context, item.id, visit.seen.reporter),
-        "why": why.explain(context, item.id, visit.seen.fleet),
+        "why": why.explain(context, item.id, visit.seen.fleet, _PRECISION),
         "runtimes": choices(context.settings),
         "own_runtime": item.runtime,
         "own_title": item.title,
@@ -175,7 +177,7 @@ def town(visit: Visit) -> Values:
 def agent(visit: Visit) -> Values:
     if not (address := addresses.normalized(visit.text("address"))):
         raise UsageError("there is no such agent. See the list under Town.")
-    explained = why.explain(visit.context, address, visit.seen.fleet)
+    explained = why.explain(visit.context, address, visit.seen.fleet, _PRECISION)
     return {"why": replace(explained, history=explained.history[::-1]), "agent": explained.agent}
 
 

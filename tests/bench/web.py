@@ -20,15 +20,26 @@ _MOST_SCROLLS = 2000
 _WINDOW = 120
 _PATHS = (
     *("/", "/review", "/work", "/work?q=part+4999", "/work?phase=waiting&first=3000", "/add"),
-    *("/items/shop-5000", "/items/shop-1", "/items/shop-1/change", "/items/shop-1/tests"),
+    # The first of these is held back, the second is ready, and the third has an agent.
+    *(
+        "/items/shop-5000",
+        "/items/shop-4996",
+        "/items/shop-1",
+        "/items/shop-1/change",
+        "/items/shop-1/tests",
+    ),
     *("/items/shop-1/conversation", "/items/shop-1/history"),
     *("/town", "/agents/shop/polecats/ada", "/night", "/metrics"),
 )
-_WATCH_TASKS = """
+# The time between two frames counts scripts, layout and painting alike.
+_WATCH_FRAMES = """
     window.longest = 0;
-    new PerformanceObserver((list) => {
-        for (const task of list.getEntries()) longest = Math.max(longest, task.duration);
-    }).observe({type: "longtask", buffered: true});
+    const watch = (last) => requestAnimationFrame(() => {
+        const now = performance.now();
+        longest = Math.max(longest, now - (last ?? now));
+        watch(now);
+    });
+    watch();
 """
 
 
@@ -67,7 +78,7 @@ def _change(ours, page, results):
 
 
 def _long_diff(page, results):
-    page.add_init_script(_WATCH_TASKS)
+    page.add_init_script(_WATCH_FRAMES)
 
     def show():
         page.goto("/items/shop-1/change")

@@ -89,6 +89,18 @@ def test_a_reading_is_used_again_only_until_anybody_writes(sqlite_store, tmp_pat
     assert sqlite_store.work().items == ()
 
 
+def test_the_work_comes_from_a_reading_of_all_items_only_until_anybody_writes(sqlite_store):
+    sqlite_store.add_item("mill", "a")
+    sqlite_store.add_item("shop", "b", status="closed", outcome="done")
+    sqlite_store.add_item("shop", "c")
+    *_, wanted = sqlite_store.items()
+    (found,) = sqlite_store.work("shop").items
+    assert found is wanted
+
+    changed = sqlite_store.update(wanted, text="d")
+    assert sqlite_store.work("shop").items == (changed,)
+
+
 @pytest.mark.xdist_group("beads")
 def test_an_import_into_beads_that_is_cut_short_is_finished_by_the_next(
     beads_store, town, tmp_path, monkeypatch
