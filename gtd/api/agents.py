@@ -139,6 +139,13 @@ def settle_start(context: Context, rig: Rig) -> list[str]:
     return lines
 
 
+def require_hook(context: Context, address: str, shown: str) -> None:
+    """Raises if the agent is no longer at the item that was shown, since names are used again."""
+    agent = look_at_fleet(context).agents.get(address)
+    if agent is None or agent.retired or agent.run.item != shown:
+        raise RefusedError(f"{address} has left {shown} since, so nothing was done. Look again.")
+
+
 def stop(context: Context, address: str) -> None:
     find(context, address)
     holds.set_stopped(context.town, address, True)

@@ -11,6 +11,7 @@ from gtd.store.model import (
     MAX_MAIL,
     Gate,
     GateKind,
+    Item,
 )
 from gtd.town import tasks
 from gtd.town.records import Value
@@ -57,6 +58,12 @@ def list_gates(context: Context, *, closed_too: bool) -> list[CheckedGate]:
         CheckedGate(**asdict(_gate_report(gate)), last_check=results.get(gate.id))
         for gate in context.store.gates(closed_too=closed_too)
     ]
+
+
+def gates_before(context: Context, item: Item) -> list[GateReport]:
+    """The gates that hold back the item, or its next step."""
+    blocked = {item.id, item.step.id} if item.step else {item.id}
+    return [_gate_report(gate) for gate in context.store.work().gates if blocked & {*gate.blocks}]
 
 
 def add_gate(

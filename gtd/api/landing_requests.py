@@ -103,7 +103,8 @@ def ask(context: Context, what: Literal["land", "revert"], items: tuple[Shown, .
         if not pending:
             _carry_out(context, request, dry_run=True)
         for other in earlier:
-            if now - other.asked > _KEPT or {i.id for i in other.items} <= {i.id for i in items}:
+            is_old = other.state == "done" and now - other.asked > _KEPT
+            if is_old or {i.id for i in other.items} <= {i.id for i in items}:
                 dismiss(town, other.id)
         _save(town, request)
     argv, quiet = python_command(__spec__.name), subprocess.DEVNULL

@@ -57,7 +57,7 @@ def about_one(incident: Incident, settings: Settings) -> Message:
     what = "asks" if alert.key.startswith("question:") else "needs you"
     title = f"{again}{inert(alert.item or alert.agent or 'The town', 80)} {what}"
     lines = [inert(alert.reason, _LONGEST_REASON), link(settings, alert.item)]
-    lines.append(f"In a terminal: {inert(alert.fix, 300)}")
+    lines.append(f"Next: {inert(alert.fix, 300)}")
     kind = {"low": "info", "critical": "failure"}.get(incident.severity, "warning")
     return Message(title, "\n".join(filter(None, lines)), kind)
 

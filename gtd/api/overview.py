@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Literal, get_args
 
-from gtd.api import report
+from gtd.api import landing_requests, report
 from gtd.api.item_report import ItemReport, ItemReporter
 from gtd.api.logs import events_with
 from gtd.api.needs import Need
@@ -124,19 +124,34 @@ class Overview:
         }
 
     @cached_property
+    def requests(self) -> list[landing_requests.Request]:
+        return landing_requests.recent(self.context.town)
+
+    @cached_property
+    def requested(self) -> list[str]:
+        """The items whose landing or revert the operator has asked for, and which is not over."""
+        return [item.id for each in self.requests if each.is_pending for item in each.items]
+
+    @cached_property
     def to_review(self) -> list[Item]:
         """The finished items that go no further without the operator, in the queue's order."""
 
         def waits(item: Item) -> bool:
             by_hand = self.context.settings.rig(item.rig).land in ("off", "branch")
-            return by_hand or bool(item.held_for)
+            return (by_hand or bool(item.held_for)) and item.id not in self.requested
 
         return [item for item in map(self.items.__getitem__, self.queue) if waits(item)]
+
+    @cached_property
+    def _crashing(self) -> set[str]:
+        return {item for need in self.needs if need.kind == "crashing" for item in need.items}
 
     def column_of(self, item: Item) -> ColumnName:
         if item.id in self.queue:
             return "review"
         if item.outcome == "failed" and not item.attempt_of:
+            return "stuck"
+        if item.status == "hooked" and item.id in self._crashing:
             return "stuck"
         return _COLUMN_OF.get(self.reporter.phase_of(item), "working")
 

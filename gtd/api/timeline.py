@@ -19,6 +19,7 @@ MarkKind = Literal["crashed", "asked", "sent-back", "finished", "landed"]
 _MARKS: dict[str, MarkKind] = {
     "asked": "asked",
     "sent_back": "sent-back",
+    "reopened": "sent-back",
     "check_refused": "sent-back",
     "closed": "finished",
     "landed": "landed",

@@ -54,6 +54,13 @@ def _ids(context: Context, form: Form) -> list[str]:
     return [work.require_round(context, item.id, item.round) for item in form.shown()]
 
 
+def _agent(context: Context, form: Form) -> str:
+    address = addresses.parse(form.text("agent"))
+    if hook := form.text("hook"):
+        agents.require_hook(context, address, hook)
+    return address
+
+
 def _priority(text: str) -> int:
     if text not in ("0", "1", "2", "3", "4"):
         raise ValueError("give a number from 0 to 4")
@@ -70,8 +77,8 @@ def _options(form: Form) -> Options:
     )
 
 
-def _start_time(form: Form) -> float | None:
-    return form.parsed("start", lambda text: parse_moment(text, time.time()), 0.0)
+def _start_time(form: Form, now: float) -> float | None:
+    return form.parsed("start", lambda text: parse_moment(text, now), 0.0)
 
 
 def _obstacle(context: Context, rig: str, runtime: str = "") -> str:
@@ -81,8 +88,9 @@ def _obstacle(context: Context, rig: str, runtime: str = "") -> str:
 
 @action
 def add(context: Context, form: Form) -> Done:
-    start, options = _start_time(form), _options(form)
-    if start and start < time.time():
+    now = time.time()
+    start, options = _start_time(form, now), _options(form)
+    if start and start < now:
         raise UsageError("start: that time is over. Give a later one, or none.")
     make = work.add if form.text("how") == "keep" else work.sling_new
     item = make(
@@ -92,7 +100,7 @@ def add(context: Context, form: Form) -> Done:
         steps=(),
         after=form.words("after"),
         options=options,
-        delay=start - time.time() if start else None,
+        delay=start - now if start and start > now else None,
     )
     said = f"Added {item.id}." + _obstacle(context, item.rig, options.runtime or "")
     return Done(said, item_url(item.id))
@@ -130,7 +138,7 @@ def edit(context: Context, form: Form) -> Done:
         text=form.given("text"),
         after=tuple(other for other in after if other not in item.after),
         not_after=tuple(other for other in item.after if other not in after),
-        start=_start_time(form),
+        start=_start_time(form, time.time()),
     )
     if change == editing.Edit():
         return Done("Nothing was changed.")
@@ -174,7 +182,7 @@ def retry(context: Context, form: Form) -> Done:
 @action
 def answer(context: Context, form: Form) -> Done:
     text = form.given("option") or form.text("text")
-    answered = [questions.answer(context, name, text).id for name in form.all("question")]
+    answered = [questions.answer(context, name, text).id for name in form.required("question")]
     return Done(f"Answered {some(answered)}.")
 
 
@@ -231,7 +239,7 @@ def dismiss(context: Context, form: Form) -> Done:
 
 @action
 def acknowledge(context: Context, form: Form) -> Done:
-    for incident in form.all("incident"):
+    for incident in form.required("incident"):
         messages.acknowledge(context, incident)
     return Done("Noted. It is not raised again.")
 
@@ -263,14 +271,14 @@ def up(context: Context, _: Form) -> Done:
 
 @action
 def nudge(context: Context, form: Form) -> Done:
-    address = addresses.parse(form.text("agent"))
+    address = _agent(context, form)
     sent = messages.nudge(context, address, form.text("text"), _NUDGE_WAIT)
     return Done(f"The nudge waits: {sent.reason}" if sent.reason else f"Nudged {address}.")
 
 
 @action
 def stop(context: Context, form: Form) -> Done:
-    agents.stop(context, address := addresses.parse(form.text("agent")))
+    agents.stop(context, address := _agent(context, form))
     return Done(f"{address} is stopped, until you start it.")
 
 

@@ -53,7 +53,7 @@ def _show(site: Site, page: Page, asked: Mapping[str, str]) -> Response:
 
 
 def _error_page(site: Site, problem: str, status: int) -> Response:
-    values = {"seen": None, "name": site.town.root.name, "stamp": site.stamp(), "requests": ()}
+    values = {"seen": None, "name": site.town.root.name, "stamp": site.stamp()}
     return rendering.page("error", values | {"problem": problem}, status)
 
 

@@ -26,6 +26,11 @@ class Form:
     def all(self, name: str) -> list[str]:
         return [text for each, text in self._fields if each == name]
 
+    def required(self, name: str) -> list[str]:
+        if not (found := self.all(name)):
+            raise UsageError(_OUTDATED)
+        return found
+
     def given(self, name: str) -> str | None:
         return next(reversed(self.all(name)), None)
 

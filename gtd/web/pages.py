@@ -7,7 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gtd.api import landing, landing_requests, review, watchers, why
+from gtd.alerts import notices
+from gtd.api import gates, landing, review, watchers, why
 from gtd.api import work as work_api
 from gtd.api.conversation import Conversation
 from gtd.api.overview import COLUMNS
@@ -41,7 +42,6 @@ def frame(visit: Visit) -> Values:
         "seen": seen,
         "name": visit.site.town.root.name,
         "rigs": [rig.name for rig in seen.status.rigs],
-        "requests": landing_requests.recent(visit.site.town),
     }
 
 
@@ -110,6 +110,7 @@ def task(visit: Visit) -> Values:
     return values | {
         "details": work_api.details(context, item.id, visit.seen.reporter),
         "why": why.explain(context, item.id, visit.seen.fleet, _PRECISION),
+        "gates": gates.gates_before(context, item) if item.status != "closed" else [],
         "runtimes": choices(context.settings),
         "own_runtime": item.runtime,
         "own_title": item.title,
@@ -171,7 +172,9 @@ def town(visit: Visit) -> Values:
     boot = None
     with suppress(GtdError):
         boot = watchers.boot_status(visit.site.town)
-    return {"status": visit.seen.status, "boot": boot}
+    accounts = notices.load(visit.site.town)
+    errors = [accounts.of(url).error for url in visit.context.settings.notify.urls]
+    return {"status": visit.seen.status, "boot": boot, "notice_errors": [*filter(None, errors)]}
 
 
 def agent(visit: Visit) -> Values:

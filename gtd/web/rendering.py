@@ -19,7 +19,7 @@ _TONES = {
     "busy": "working starting preparing checking choosing landing running",
     "warn": "asking asked reviewing queued to-merge limited backoff unknown sent-back parked "
     "unreachable",
-    "bad": "blocked failed stalled zombie crashed",
+    "bad": "blocked failed stalled zombie crashed crashing",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
 
@@ -29,7 +29,7 @@ def _seconds(moment: str | float) -> float:
 
 
 def relative(moment: str | float) -> str:
-    """Coarse, since it is redrawn only twice a minute."""
+    """Coarse, since it is redrawn only once a minute."""
     ahead = _seconds(moment) - time.time()
     if abs(ahead) < 60:
         return "within a minute" if ahead > 1 else "just now"
@@ -65,6 +65,7 @@ TEMPLATES.globals |= {"url": url, "item_url": item_url}
 TEMPLATES.filters |= {
     "clock": lambda moment: local_time(_seconds(moment)),
     "count": count,
+    "date": lambda moment: time.strftime("%Y-%m-%d %H:%M", time.localtime(_seconds(moment))),
     "dollars": dollars,
     "line": one_line,
     "money": money,

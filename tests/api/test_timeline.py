@@ -22,6 +22,7 @@ def timeline(events, live=(), now=100):
     [
         ([STARTED], [ADA], [(10, 100, "working")], []),
         ([STARTED, (20, "ended", {"cause": "crash"})], [], [(10, 20, "working")], ["crashed"]),
+        ([(10, "reopened", {})], [], [], ["sent-back"]),
         ([STARTED, (20, "town_down", {})], [], [(10, 20, "working")], []),
         ([(10, "started", {"purpose": "finish"})], [ADA], [(10, 100, "checking")], []),
         (

@@ -54,7 +54,8 @@ def serious_findings(page):
     """What axe calls serious or critical."""
     if not _AXE.exists():
         missing("axe-core is not installed: bash .ci/install-axe")
-    page.evaluate(_AXE.read_text())
+    if not page.evaluate("'axe' in window"):
+        page.evaluate(_AXE.read_text())
     found = page.evaluate("axe.run({resultTypes: ['violations'], preload: false})")["violations"]
     return [
         f"{page.url}: {rule['id']}: {node['html'][:200]}: {node['failureSummary']}"

@@ -9,7 +9,7 @@ from http.client import HTTPConnection, HTTPSConnection
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
-from tests.support.town import BIN, PATIENCE
+from tests.support.town import BIN, PATIENCE, wait_for
 
 
 class Reply(NamedTuple):
@@ -95,6 +95,12 @@ def served(town, *args, tls=None, env=None):
                 errors.seek(0)
                 print(said := errors.read())
         assert status == 0 and "Traceback" not in said
+
+
+def reviewable(town, task):
+    item = town.sling(f"{task}; gtctl done")
+    wait_for(lambda: town.item(item).on_branch, f"{item} to be on the integration branch")
+    return item
 
 
 def shown(town, item_id):

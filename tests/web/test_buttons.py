@@ -1,17 +1,26 @@
 """What the buttons do to a real town. The browser's part is in test_in_a_browser.py."""
 
 import re
+import socket
+from datetime import date
 from html import unescape
 
 from gtd.api import landing_requests
+from tests.runtimes.drivers import DRIVERS
 from tests.support.town import wait_for
-from tests.support.web import shown
+from tests.support.web import reviewable, served, shown
 
 
-def reviewable(town, task):
-    item = town.sling(f"{task}; gtctl done")
-    wait_for(lambda: town.item(item).on_branch, f"{item} to be on the integration branch")
-    return item
+def press(site, button, path="/"):
+    """As the page has it, once it is there. It must then go away."""
+
+    def form():
+        return re.search(rf'data-do="{button}".*?</form>', site.get(path).text, re.DOTALL)
+
+    fields = re.findall(r'name="(\w+)" value="(.*?)"', wait_for(form, button)[0])
+    reply = site.press(button, [(name, unescape(text)) for name, text in fields])
+    assert reply.status == 200, reply.text
+    wait_for(lambda: not form(), f"{button} to go away")
 
 
 def in_base(town):
@@ -53,15 +62,18 @@ def test_a_stale_page_lands_nothing(town, site):
 
 def test_a_landing_that_fails_its_tests_says_so_until_it_is_dismissed(town, site):
     item = reviewable(town, "commit a")
-    town.configure(rigs={"shop": {"verify": ["sh", "-c", "test ! -e a -o ! -e mine"]}})
+    verify = "until [ -e $MARKS/go ]; do sleep 0.1; done; test ! -e a -o ! -e mine"
+    town.configure(rigs={"shop": {"verify": ["sh", "-c", verify]}})
     town.run("refinery", "pause", "shop")
     source = town.folder / "sources/shop"
     (source / "mine").touch()
     town.git(source, "add", "mine"), town.git(source, "commit", "-qm", "Mine")
 
     site.does("land", item=shown(town, item))
+    assert "Nothing waits for your review" in site.get("/review").text
+    town.allow("go")
     request = last_request(town)
-    assert request.state == "failed"
+    assert request.state == "failed" and town.item(item).round > 1
     assert "Not landed:" in site.get("/work").text and "a" not in in_base(town)
     site.does("dismiss", request=request.id)
     assert "Not landed:" not in site.get("/work").text
@@ -92,48 +104,73 @@ def test_a_list_is_imported_edited_reordered_and_cancelled(town, site):
     edited = town.item("shop-2")
     assert (edited.title, edited.text, edited.after, edited.budget) == ("Duty", "Tax", (), 5)
     assert on_the_board()[0] == "shop-2" and on_the_board("q=DUTY") == ["shop-2"]
+    site.does("edit", item=shown(town, "shop-1"), start=f"{date.today().year + 1}-06-01 9pm")
+    assert '-06-01 21:00"' in site.get("/items/shop-1").text
+    press(site, "close-gate", "/items/shop-1")
+    site.does("add", rig="shop", text="Gifts", how="keep", start="now")
+    press(site, "sling", "/items/shop-4")
+    assert town.item("shop-4").released
     site.does("cancel", item=shown(town, "shop-3"))
     assert town.item("shop-3").outcome == "cancelled" and "shop-3" not in on_the_board()
 
 
 def test_each_need_has_a_button_that_ends_it(town, site):
-    def press(button):
-        """As the page has it."""
-
-        def form():
-            return re.search(rf'data-do="{button}".*?</form>', site.get("/").text, re.DOTALL)
-
-        fields = re.findall(r'name="(\w+)" value="(.*?)"', wait_for(form, button)[0])
-        reply = site.press(button, [(name, unescape(text)) for name, text in fields])
-        assert reply.status == 200, reply.text
-        wait_for(lambda: not form(), f"{button} to go away")
-
     town.configure(rigs={"shop": {"setup": ["sh", "-c", "test -e $MARKS/mended"]}})
     item = town.sling("commit a; gtctl done")
     town.waits(item, "set aside")
     town.allow("mended")
-    press("retry")
+    press(site, "retry")
     assert town.closed(item).outcome == "done"
 
+    gated = town.json("work", "add", "shop", "gtctl done", "--after", item)["id"]
+    town.run("gate", "add", "--human", "--blocks", gated)
+    town.run("sling", "shop", "--item", gated)
+    town.run("deacon", "patrol")
+    press(site, "close-gate")
+    town.closed(gated)
+
     town.run("escalate", "Staging is down")
-    press("acknowledge")
+    assert site.is_refused("acknowledge") and site.is_refused("answer", text="Yes")
+    press(site, "acknowledge")
     town.context().events.emit("host_refused", "shop/polecats/ada", "", host="example.com")
-    press("allow-host")
+    press(site, "allow-host")
     assert "example.com" in town.context().settings.rig("shop").sandbox.hosts
 
     tried = town.sling("commit b; gtctl done", "--attempts", 2)
     town.waits(tried, "work pick")
-    press("pick")
+    press(site, "pick")
     assert town.closed(tried).picked
     town.run("down")
-    press("up")
+    press(site, "up")
+
+
+def test_after_a_login_the_agents_go_on(town):
+    with DRIVERS["acp"](town) as agent:
+        agent.act("logout", "commit cart", "done")
+        town.add_rig("shop", "--trust")
+        item = town.up().sling("Write the cart")
+        with served(town) as site:
+            press(site, "logged-in")
+        assert town.closed(item).outcome == "done"
+
+
+def test_an_item_that_keeps_crashing_is_stuck_and_notices_that_fail_are_shown(town, site):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"json://127.0.0.1:{deaf.getsockname()[1]}"
+        town.configure(restart={"breaker": 2}, notify={"urls": [url]})
+        item = town.sling("exit 3")
+        wait_for(lambda: f'id="item-{item}"' in site.get("/work?phase=stuck").text, "the card")
+        wait_for(lambda: "Notices do not arrive" in site.get("/town").text, "the warning")
 
 
 def test_with_broken_settings_the_page_still_shows_and_stops_an_agent(town, site):
     polecat = town.running(town.sling("lurk never"))["address"]
     town.paths.config.write_text("[limits\n")
     assert site.get("/town").status == 200
-    site.does("stop", agent=polecat)
+    assert "has left shop-0" in site.is_refused("stop", agent=polecat, hook="shop-0")
+    assert "has left shop-0" in site.is_refused("nudge", agent=polecat, hook="shop-0", text="Hi")
+    site.does("stop", agent=polecat, hook="shop-1")
     town.in_state(polecat, "stopped")
     town.run("down")
     assert site.get("/town").status == 200

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from tests.support.browser import DESKTOP, PHONE, is_wider_than_the_screen, serious_findings, tab
 from tests.support.town import wait_for
-from tests.support.web import free_port, served
+from tests.support.web import free_port, reviewable, served
 
 pytestmark = pytest.mark.xdist_group("browser")
 
@@ -22,12 +22,6 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
-def reviewable(town, task):
-    item = town.sling(f"{task}; gtctl done")
-    wait_for(lambda: town.item(item).on_branch, f"{item} to be on the integration branch")
-    return item
-
-
 def press_when_settled(page, key):
     """A page ignores the keys that decide something in its first moment."""
     page.wait_for_load_state()
@@ -36,28 +30,30 @@ def press_when_settled(page, key):
     page.keyboard.press(key)
 
 
-def flaws(page, paths):
+def flaws(page, paths, screens):
     found = []
     for path in paths:
         assert page.goto(path).status == 200, path
         if page.locator(".diff").count():
             page.wait_for_selector(".diff .line")
-        found += serious_findings(page)
-        found += [f"{path} is too wide"] if is_wider_than_the_screen(page) else []
+        for screen in screens:
+            page.set_viewport_size(screen["viewport"])
+            page.emulate_media(color_scheme=screen["color_scheme"])
+            found += serious_findings(page)
+            found += [f"{path} is too wide"] if is_wider_than_the_screen(page) else []
     return found
 
 
-@pytest.mark.parametrize("screen", [DESKTOP, PHONE], ids=["desktop", "phone"])
-def test_the_demo_lives_and_each_of_its_pages_is_accessible(town, browser, screen, tmp_path):
+def test_the_demo_lives_and_each_of_its_pages_is_accessible(town, browser, tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     with (
         served(town, "demo", "--web", env={"TMPDIR": str(scratch)}) as client,
-        tab(browser, client, screen) as page,
+        tab(browser, client) as page,
     ):
         expect(page.get_by_text("of which currency?")).to_be_visible()
         expect(page.get_by_text("Held for review")).to_be_visible()
         paths = [*SECTIONS, *(f"/items/shop-1{name}" for name in TABS), "/agents/deacon"]
-        assert flaws(page, paths) == []
+        assert flaws(page, paths, (DESKTOP, PHONE)) == []
 
         page.goto("/")
         button(page, "EUR").click()
@@ -69,7 +65,7 @@ def test_the_demo_lives_and_each_of_its_pages_is_accessible(town, browser, scree
 def test_empty_pages_say_what_to_do_and_a_login_is_asked_for(town, browser):
     town.run("init")
     with served(town) as client, tab(browser, client, PHONE, tolerated=["401"]) as page:
-        assert flaws(page, SECTIONS) == []
+        assert flaws(page, SECTIONS, [PHONE]) == []
         page.goto("/work")
         expect(page.locator("#empty")).to_contain_text("gtctl rig add")
         town.add_rig("shop")
@@ -144,6 +140,12 @@ def test_a_night_is_reviewed_by_keyboard_alone(town, site, browser):
                 page.keyboard.press("Escape")
         page.reload()
         expect(button(page, "Send back with 2 comments")).to_be_visible()
+        press_when_settled(page, "l")
+        expect(page.get_by_role("dialog")).to_contain_text("feedback that is not sent")
+        page.keyboard.press("Escape")
+        page.locator(".comment textarea").first.press("Control+Enter")
+        expect(page.get_by_label("Feedback for the agent")).to_be_focused()
+        page.keyboard.press("Escape")
         page.keyboard.press("b")
         page.keyboard.type("Use digits")
         page.keyboard.press("Control+Enter")
@@ -158,6 +160,7 @@ def test_a_night_is_reviewed_by_keyboard_alone(town, site, browser):
         expect(page.get_by_role("dialog")).to_contain_text(f"Drop {dropped}?")
         page.keyboard.press("Enter")
         expect(page.locator("#toast")).to_contain_text(f"Dropped {dropped}")
+        assert page.url.endswith("/review")
     source = town.folder / "sources/shop"
     wait_for(lambda: town.git(source, "ls-tree", "--name-only", "main").split() == ["README", "b"])
 
@@ -229,12 +232,16 @@ def test_a_press_waits_for_a_slow_script_and_loses_nothing_without_one(town, sit
 
 
 def test_an_agent_is_watched_nudged_stopped_and_started(town, site, browser):
-    task = 'echo ready; while read -r line; do echo "heard $line"; done'
+    task = 'seq 99; echo ready; while read -r line; do echo "heard $line"; done'
     polecat = town.running(town.sling(task))
-    with tab(browser, site) as page:
+    with tab(browser, site, PHONE) as page:
+        page.goto(f"/items/{polecat['hook']}/conversation")
+        town.run("nudge", polecat["address"], "Mind the gap")
+        expect(page.locator("#conversation")).to_contain_text(re.compile("heard .*Mind the gap"))
         page.goto("/town")
         page.get_by_role("link", name=polecat["address"].replace("/polecats", "")).click()
         expect(page.locator("#screen")).to_contain_text("ready")
+        assert page.locator("#screen").evaluate("screen => screen.scrollTop") > 0
         page.get_by_label("A nudge").fill("Mind the tax")
         button(page, "Nudge").click()
         expect(page.locator("#screen")).to_contain_text(re.compile("heard .*Mind the tax"))

@@ -74,10 +74,19 @@ async function post(form, action, data) {
   }
 }
 
+// Landing an item gives its agent none of what was written for it.
+function unsentWarning(action) {
+  const note = document.querySelector("[data-takes-comments] textarea");
+  const hasUnsent = note && (note.value.trim() || Object.keys(comments()).length);
+  const isFinal = action === "land" || action === "approve";
+  return hasUnsent && isFinal ? "You have written feedback that is not sent. Go on without it?" : "";
+}
+
 // True if another page is being opened.
 async function send(form, button) {
   // All is read now: the page may change while the question is open.
-  const { do: action, confirm: question, then } = form.dataset;
+  const { do: action, then } = form.dataset;
+  const question = form.dataset.confirm ?? unsentWarning(action);
   const data = contentOf(form, button);
   if (question && !(await confirmed(question, button.textContent))) return false;
   const answer = await post(form, action, data);

@@ -19,9 +19,11 @@ document.addEventListener("keydown", (event) => {
   if (target.matches(FIELDS)) {
     if (key === "Escape") (target.closest(".comment")?.previousSibling.firstChild ?? main).focus();
     if (key === "Enter" && (event.ctrlKey || event.metaKey)) {
-      const form = target.form ?? document.querySelector("[data-takes-comments]");
+      const { form } = target;
       event.preventDefault();
-      form.requestSubmit(form.querySelector("[data-default]") ?? form.querySelector("button"));
+      // Elsewhere these keys only save a comment, so from one they do not send the item back yet.
+      if (!form) document.querySelector("[data-takes-comments] textarea")?.focus();
+      else form.requestSubmit(form.querySelector("[data-default]") ?? form.querySelector("button"));
     }
     return;
   }

@@ -6,7 +6,8 @@ const main = document.getElementById("main");
 const offline = document.getElementById("offline");
 const SILENCE = 25_000;
 // Ages and spend move without an event.
-const USUAL_REFRESH = 30;
+const USUAL_REFRESH = 60_000;
+const CONVERSATION_REFRESH = 3000;
 const timers = {};
 let stream, heard, isFetching, isDue;
 
@@ -38,16 +39,17 @@ export async function refresh() {
 }
 
 function show(page) {
-  const focused = document.activeElement;
+  const [focused, watched] = [document.activeElement, main.dataset.screen];
   document.title = page.title;
   for (const id of ["sections", "main"]) morph(document.getElementById(id), page.getElementById(id));
   // Moving an element takes the focus from it.
   if (focused !== document.activeElement && focused.isConnected) focused.focus();
+  if (watched !== main.dataset.screen && !document.hidden) connect(false);
   document.dispatchEvent(new Event("redrawn"));
 }
 
 function planRefresh() {
-  after("refresh", 1000 * (main.dataset.every ?? USUAL_REFRESH), () => document.hidden || refresh());
+  after("refresh", USUAL_REFRESH, () => document.hidden || refresh());
 }
 
 function reconnect() {
@@ -77,9 +79,22 @@ function connect(isAgain) {
     if (isAgain || (heard !== main.dataset.stamp && !isFetching)) refresh();
     isAgain = false;
   });
-  stream.addEventListener("screen", ({ data }) => {
-    document.getElementById("screen").textContent = JSON.parse(data);
-  });
+  stream.addEventListener("screen", ({ data }) => onOutput(JSON.parse(data)));
+}
+
+// An agent's page shows its screen. For its conversation, output only means that there may be more.
+function onOutput(text) {
+  const screen = document.getElementById("screen");
+  if (screen) {
+    const isAtEnd = screen.scrollHeight - screen.scrollTop - screen.clientHeight < 8;
+    screen.textContent = text;
+    if (isAtEnd) screen.scrollTop = screen.scrollHeight;
+  } else {
+    timers.output ??= setTimeout(() => {
+      delete timers.output;
+      refresh();
+    }, CONVERSATION_REFRESH);
+  }
 }
 
 // A browser has only six connections for all tabs of a site.
