@@ -7,6 +7,7 @@ from urllib.parse import quote, urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.responses import HTMLResponse
 
+from gtd import __version__
 from gtd.api.status import state_phrase
 from gtd.api.why import step_in_words
 from gtd.api.work import warnings_about
@@ -61,7 +62,7 @@ TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-TEMPLATES.globals |= {"url": url, "item_url": item_url}
+TEMPLATES.globals |= {"url": url, "item_url": item_url, "version": __version__}
 TEMPLATES.filters |= {
     "clock": lambda moment: local_time(_seconds(moment)),
     "count": count,

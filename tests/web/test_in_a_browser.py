@@ -203,8 +203,10 @@ def test_typing_survives_updates_and_a_lost_connection(town, browser):
         expect(page.locator("#toast")).to_contain_text("Your text is kept")
 
         town.run("escalate", "So is the mill")
+        page.evaluate("main.dataset.version = 'an older one'; window.isOld = true")
         with served(town, *web):
             expect(page.get_by_text("So is the mill")).to_be_visible()
+            assert not page.evaluate("window.isOld")
             expect(page.locator("#offline")).to_be_hidden()
             button(page, "Answer").click()
             assert wait_for(lambda: town.marked("answer")) == ["The blue one"]

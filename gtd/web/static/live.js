@@ -39,6 +39,8 @@ export async function refresh() {
 }
 
 function show(page) {
+  // After an upgrade, these scripts may not fit the new page.
+  if (page.getElementById("main").dataset.version !== main.dataset.version) return location.reload();
   const [focused, watched] = [document.activeElement, main.dataset.screen];
   document.title = page.title;
   for (const id of ["sections", "main"]) morph(document.getElementById(id), page.getElementById(id));
