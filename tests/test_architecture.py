@@ -44,8 +44,9 @@ def test_nothing_goes_around_the_system_package_for_what_a_mac_does_otherwise():
         f"gtd/base/system/{n}.py" for n in ("contract", "macos")
     }
     assert files_with(r"\.environ\(\)") == {"gtd/host/processes.py"}
-    # The first two ask `may_fork`. The third execs at once, and sets no title.
-    forks = {"gtd/daemon/main.py", "gtd/keeper/spawner.py", "gtd/keeper/terminal.py"}
+    # The last execs at once, unless one of the others has forked it. Those ask `may_fork`.
+    forks = {"gtd/daemon/main.py", "gtd/daemon/forks.py", "gtd/keeper/spawner.py"}
+    forks.add("gtd/keeper/terminal.py")
     assert files_with(r"os\.fork|multiprocessing") == forks
 
 

@@ -124,11 +124,21 @@ class Children:
         if timeout is not None:
             # If the child is killed, this mark finds the commands that it has started.
             env["GT_HELPER"] = f"{time.monotonic() + timeout + 1:.0f}:{env['GT_TOWN_ROOT']}"
-        pid = os.posix_spawn(argv[0], argv, env, file_actions=_descriptors(keep_fd), setpgroup=0)
+        pid = self._start(argv, env, keep_fd)
         self._on_exit[pid] = on_exit
         if timeout is not None:
             self._loop.after(("child", pid), timeout, lambda: self.signal(pid, signal.SIGKILL))
         return pid
+
+    def _start(self, argv: list[str], env: dict[str, str], keep_fd: tuple[int, int] | None) -> int:
+        return os.posix_spawn(argv[0], argv, env, file_actions=_descriptors(keep_fd), setpgroup=0)
+
+    def fork_lasting(self, title: str, fd: int, work: Callable[[int], None]) -> int:
+        """Like `spawn_lasting`, but the child calls `work` with its copy of `fd`.
+
+        Returns 0 if this process is not fit to be forked.
+        """
+        return 0
 
     def spawn_lasting(self, argv: list[str], keep_fd: tuple[int, int] | None = None) -> int:
         """Start a child that may outlive us. It gets no group, so that it can begin a session."""

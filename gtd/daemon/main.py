@@ -21,6 +21,7 @@ from gtd.base.startup import python_command, set_title, signal_pipe
 from gtd.base.system import SYSTEM
 from gtd.base.text import printable
 from gtd.context import Context, activate_settings, current_settings
+from gtd.daemon.forks import Forks
 from gtd.daemon.server import Router, Server
 from gtd.daemon.upkeep import Claim, Upkeep, write_output_to
 from gtd.git.command import LOCATING_VARIABLES
@@ -200,7 +201,10 @@ def _serve(town: Town, claim: Claim, on_ready: Callable[[], None]) -> None:
     record_daemon(town)
     recording.install_gtctl(town)
     loop = Loop(context.clock, selectors.DefaultSelector())
-    server = Server(context, loop, Children(loop), Router(town), open_files)
+    children = Forks(loop, lambda: server.context.settings.daemon.keepers == "fork")
+    if context.settings.daemon.keepers == "fork":
+        children.load()
+    server: Server = Server(context, loop, children, Router(town), open_files)
     ending: list[str] = []
 
     def take_signals() -> None:

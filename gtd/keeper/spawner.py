@@ -52,6 +52,10 @@ def main(mode: str, directory: str, fd: str) -> None:
         os.close(fds[0])
 
 
+def keep_by_number(run_dir: Path, fd: int) -> None:
+    _keep(run_dir, socket.socket(fileno=fd))
+
+
 def _keep(run_dir: Path, daemon: socket.socket) -> NoReturn:
     try:
         keeper.main(run_dir, daemon)

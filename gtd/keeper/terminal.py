@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from gtd.base import marks
+from gtd.base import marks, warm
 from gtd.base.files import older, write_all
 from gtd.keeper.doors import Doors
 
@@ -57,6 +57,12 @@ class Terminal:
             env = doors.environment() if doors else {**os.environ, **spec["env"]}
             # An empty read means the keeper died before it recorded us: nobody could find us.
             if os.read(gate, 1):
+                # Only a keeper that was forked from the daemon has our programs loaded.
+                if warm.loaded_module(argv := spec["argv"]) and warm.has_room(
+                    [spec["address"]], env
+                ):
+                    warm.close_above(2)
+                    warm.become(spec["env"], lambda: warm.run_main(argv))
                 os.execve(spec["program"], spec["argv"], env)
         except (OSError, ValueError) as error:
             os.write(2, f"gtd: cannot start {spec['program']}: {error}\n".encode())

@@ -52,7 +52,7 @@ class DaemonSettings(Value, frozen=True):
         str,
         Doc(
             "text",
-            "How keepers start. Forking saves memory; on macOS it is always exec.",
+            "How keepers, Boot and the watchers start. On macOS it is always exec.",
             ("fork", "exec"),
         ),
     ] = "fork"

@@ -71,6 +71,13 @@ class System(ABC):
         """Have orphaned descendants become our children. False if the system cannot do that."""
         return False
 
+    def room_to_show(self) -> tuple[int, int]:
+        """The bytes that this process has for its title, and for `show_variables`."""
+        return 0, 0
+
+    def show_variables(self, block: bytes) -> None:  # noqa: B027
+        """Have others see these as this process's environment, each ended by a NUL."""
+
     def await_exit(self, child: int, seconds: float) -> None:  # noqa: B027
         """Sleep until our child has ended, at most that long. It may return at once."""
 

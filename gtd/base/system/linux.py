@@ -33,6 +33,12 @@ def _boot_id() -> str:
     return _read("sys/kernel/random/boot_id").decode().strip()
 
 
+@cache
+def _first_stack() -> list[int]:
+    """Where the arguments and the variables of the exec begin and end. A fork has the same."""
+    return [int(field) for field in stat_fields(os.getpid())[45:49]] or [0, 0, 0, 0]
+
+
 def _pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
@@ -90,6 +96,15 @@ class Linux(System):
 
     def adopt_orphans(self) -> bool:
         return bool(_prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
+
+    def room_to_show(self) -> tuple[int, int]:
+        title, title_end, variables, variables_end = _first_stack()
+        return title_end - title, variables_end - variables
+
+    def show_variables(self, block: bytes) -> None:
+        # The process's real environment has moved elsewhere when its title was first set.
+        _, _, start, end = _first_stack()
+        ctypes.memmove(start, block[: end - start].ljust(end - start, b"\0"), end - start)
 
     def await_exit(self, child: int, seconds: float) -> None:
         # Old kernels, and some builds of Python, have no pidfd.

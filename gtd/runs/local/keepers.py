@@ -7,6 +7,7 @@ import socket
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -76,7 +77,7 @@ class LocalKeepers(Keepers):
     def start(self, agent: Agent) -> None:
         link = self._link(agent)
         link.witnessed = True
-        sock, link.child = self._spawner.spawn(agent.run.id)
+        sock, link.child = self._spawner.spawn(agent)
         self._attach(link, sock)
 
     def adopt(self, agents: Sequence[Agent]) -> None:
@@ -241,6 +242,7 @@ class LocalKeepers(Keepers):
 class _Spawner:
     """Starts keepers: forked from the spawner process, or each in an interpreter of its own.
 
+    The keeper of one of our own programs is forked from the daemon, which has that loaded.
     Each keeper is handed one end of a socket pair. If no keeper takes it, our end just closes.
     """
 
@@ -275,9 +277,15 @@ class _Spawner:
             self._socket = ours
         return self._socket
 
-    def spawn(self, run: str) -> tuple[socket.socket, int]:
+    def spawn(self, agent: Agent) -> tuple[socket.socket, int]:
         """Our end of the connection, and the keeper's pid if it is our own child."""
-        ours, theirs = socket.socketpair()
+        run, (ours, theirs) = agent.run.id, socket.socketpair()
+        if agent.run.can.uses_control_socket:
+            keep = partial(spawner.keep_by_number, self._runs / run)
+            with suppress(OSError):
+                if pid := self._children.fork_lasting(agent.address, theirs.fileno(), keep):
+                    theirs.close()
+                    return ours, pid
         if self._forks:
             self._queue.append((run, theirs))
             self._flush()
