@@ -327,12 +327,11 @@ def _rig(settings: Settings, name: str, body: dict[str, Any]) -> RigSettings:
     if not _BRANCH.fullmatch(rig.land_branch):
         problem = 'write a branch of letters, digits, ".", "-", "_" and "/", outside gtd/'
         raise _BadSettingError(f"rigs.{name}.land_branch", problem)
-    for path in map(PurePosixPath, rig.copy):
-        if path.is_absolute() or not path.parts or {"..", ".git"} & set(path.parts):
-            raise _BadSettingError(
-                f"rigs.{name}.copy",
-                f'"{path}" is not inside the repository; give a relative path such as ".env"',
-            )
+    for key, example in (("copy", ".env"), ("reuse_caches", "node_modules")):
+        for path in map(PurePosixPath, getattr(rig, key)):
+            if path.is_absolute() or not path.parts or {"..", ".git"} & set(path.parts):
+                problem = f'is not inside the repository; give a relative path such as "{example}"'
+                raise _BadSettingError(f"rigs.{name}.{key}", f'"{path}" {problem}')
     return rig
 
 

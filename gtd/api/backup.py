@@ -54,6 +54,7 @@ _LEFT_OUT = (
     "daemon/runs/*/parcels",
     "daemon/runs/*/processes.json",
     f"*{files.TEMP_SUFFIX}",
+    "*/work/.spares",
     ".dolt-data",
     "*.beads/dolt",
     "*.beads/embeddeddolt",

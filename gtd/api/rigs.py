@@ -25,7 +25,7 @@ from gtd.base.errors import DaemonDownError, GtdError, UsageError
 from gtd.base.text import count
 from gtd.context import Context, end_runs, look_at_fleet, require_ended
 from gtd.gastown import sessions
-from gtd.git import inheritance, origin, repositories, unsaved, worktrees
+from gtd.git import inheritance, origin, repositories, spares, unsaved, worktrees
 from gtd.git.checks import Inspection
 from gtd.git.command import Git, GitError, GitTimeoutError
 from gtd.landing import trials
@@ -334,6 +334,7 @@ def remove(context: Context, rig: Rig, *, dry_run: bool) -> list[str]:
     source.forget(context, rig)
     files.remove_tree(integration.folder_of(town, rig.name))
     files.remove_tree(ledger.folder_of(town, rig.name))
+    files.remove_tree(spares.folder_of(town.worktrees(rig.name)))
     if not reasons and (town.root / rig.name).exists():
         for path in town.worktrees(rig.name).glob("[!.]*"):
             worktrees.remove(Git(rig.repo), path)

@@ -16,6 +16,7 @@ from gtd.base.system import SYSTEM
 
 _PROGRAMS = (
     *("gtd.roles.boot", "gtd.roles.deacon.__main__", "gtd.roles.witness.__main__"),
+    *("gtd.roles.refinery.__main__", "gtd.roles.refinery.tester"),
     *("gtd.roles.dog", "gtd.keeper.spawner", "gtd.wire.client", "gtd.store.sqlite", "runpy"),
 )
 

@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gtd.base import files
-from gtd.git import inheritance, origin, submodules, worktrees
+from gtd.git import inheritance, origin, spares, submodules, worktrees
 from gtd.git.command import Git, GitError
 
 # Logins, keys, and ways to other machines. transcrypt's password is one of the repository's keys.
@@ -175,7 +175,7 @@ def _holders(original: Git | None, repo: Git) -> Iterator[Git | None]:
 
 
 def clone(tree: Git, source: str, branch: str, head: str) -> None:
-    """Make the item's repository in its empty folder, and check its branch out."""
+    """Make the item's repository in its folder, empty or a spare, and check its branch out."""
     stand_in = tree.at(Path(source))
     _init(tree, stand_in("rev-parse", "--show-object-format"))
     _write_refs(tree.where / ".git", stand_in.refs("refs/tags"))
@@ -183,7 +183,7 @@ def clone(tree: Git, source: str, branch: str, head: str) -> None:
     tree("symbolic-ref", "HEAD", f"refs/heads/{branch}")
     follow(tree, source)
     tree("update-ref", "-m", "branch: Created", f"refs/heads/{branch}", head)
-    tree("read-tree", "--reset", "-u", "HEAD")
+    spares.check_out(tree)
 
 
 def follow(tree: Git, source: str) -> None:

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from gtd.base import files
-from gtd.git import inheritance, submodules
+from gtd.git import inheritance, spares, submodules
 from gtd.git.command import Git, GitError
 
 _OPERATION_FILES = {
@@ -55,7 +55,13 @@ def is_usable(worktree: Path) -> bool:
     return private is not None and os.path.isdir(private) and is_complete(worktree)
 
 
-def add(repo: Git, worktree: Path, branch: str, alone: AbstractContextManager[None]) -> None:
+def add(
+    repo: Git,
+    worktree: Path,
+    branch: str,
+    alone: AbstractContextManager[None],
+    reusable: Path | None = None,
+) -> None:
     """Check out an existing branch, replacing what an interrupted attempt left.
 
     Git fails if another worktree is half registered, so registering is done under the lock `alone`.
@@ -69,7 +75,9 @@ def add(repo: Git, worktree: Path, branch: str, alone: AbstractContextManager[No
             (aside / "modules").rename(tree.private_dir() / "modules")
             aside.rmdir()
         inheritance.share_keys(tree)
-        tree("read-tree", "--reset", "-u", "HEAD")
+        if reusable:
+            spares.take_for_worktree(reusable, tree)
+        spares.check_out(tree)
 
 
 @contextmanager
@@ -106,9 +114,14 @@ def set_submodules_aside(repo: Git, worktree: Path) -> None:
             (private / "modules").rename(home / "modules")
 
 
-def _delete_files(worktree: Path) -> None:
+def give_up(worktree: Path) -> None:
+    """From here on, whatever is in the folder is taken for a leftover."""
     worktree.parent.mkdir(parents=True, exist_ok=True)
     _unfinished_mark(worktree).touch()
+
+
+def _delete_files(worktree: Path) -> None:
+    give_up(worktree)
     files.remove_tree(worktree)
 
 

@@ -396,6 +396,12 @@ class RigSettings(Value, frozen=True):
     copy_from: Annotated[
         str | None, Doc("text", "Where they are. Unset: the checkout that the rig was added from.")
     ] = None
+    reuse: Annotated[
+        bool, Doc("flag", "Give a finished item's files to the next, in place of a new checkout.")
+    ] = False
+    reuse_caches: Annotated[
+        Words, Doc("words", 'Ignored paths that go with them, such as "node_modules".')
+    ] = ()
     setup: Annotated[Words, Doc("words", "A command run in each new worktree.")] = ()
     setup_timeout: Annotated[float, Doc("duration", "Limit for it.")] = 15 * MINUTE
     verify: Annotated[Words, Doc("words", "A command that must pass before `done` counts.")] = ()

@@ -10,7 +10,7 @@ from gtd.base import files, locks
 from gtd.base.errors import GtdError
 from gtd.base.text import count
 from gtd.context import Context
-from gtd.git import origin, repositories, submodules, unsaved, worktrees
+from gtd.git import origin, repositories, spares, submodules, unsaved, worktrees
 from gtd.git.command import Git, GitError
 from gtd.git.landing import Landings
 from gtd.runs import usage
@@ -43,6 +43,7 @@ def clean_worktrees(
         e.item
         for e in context.store.queue()
         if context.clock.wall() - epoch_of(e.queued_at) < spare_queued_for
+        and not context.settings.rig(e.rig).reuse
     }
     return [
         _remove_if_safe(context, rig, path, dry_run)
@@ -70,8 +71,10 @@ def _remove_if_safe(context: Context, rig: Rig, path: Path, dry_run: bool) -> Re
             if reason := reason_to_keep(context, path):
                 return Removal(str(path), False, reason)
             if not dry_run:
+                space = workspace.at(context, rig, path, "")
+                space.pass_files_on()
                 with locks.locked(town.named_lock("worktrees", rig.name), timeout):
-                    workspace.at(context, rig, path, "").remove()
+                    space.remove()
                 context.events.emit(
                     "worktree_removed",
                     "deacon",
@@ -148,6 +151,7 @@ def prune(context: Context) -> str:
             removed.append(count(branches, "merged branch", "merged branches"))
     _prune_locks(context.town, cutoff)
     _prune_sandboxes(context.town, cutoff)
+    _prune_spares(context, cutoff)
     return f"removed {', '.join(removed)}"
 
 
@@ -187,6 +191,22 @@ def _prune_sandboxes(town: Town, cutoff: float) -> None:
                     # Left by a killed trial, whose workspace was in that folder.
                     if path.name.startswith("trial+"):
                         town.sandbox(rig, path.name).mark.unlink(missing_ok=True)
+
+
+def _prune_spares(context: Context, cutoff: float) -> None:
+    """A spare is first moved away, so that no item takes one that is half deleted."""
+    town, settings = context.town, context.settings
+    is_low = shutil.disk_usage(town.root).free < settings.boot.low_disk
+    for rig in rigs.read(town):
+        home, wanted = town.worktrees(rig), settings.rig(rig)
+        usable = spares.waiting(home, sandboxed=wanted.sandbox.enabled)
+        doomed = spares.folder_of(home) / ".doomed"
+        files.remove_tree(doomed)
+        for path in spares.folder_of(home).glob("*/*"):
+            with suppress(FileNotFoundError):
+                is_old = path.stat().st_ctime < cutoff
+                if is_low or is_old or not (wanted.reuse and path.parent == usable):
+                    files.remove_tree(path.rename(doomed))
 
 
 def _prune_branches(context: Context, rig: Rig, cutoff: float) -> int:

@@ -12,7 +12,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from gtd.base import files, locks
-from gtd.git import collecting, lfs, origin, repositories, stand_in, unsaved, worktrees
+from gtd.git import collecting, lfs, origin, repositories, spares, stand_in, unsaved, worktrees
 from gtd.git.command import Git
 from gtd.git.inheritance import config_text
 from gtd.runtimes.contract import (
@@ -156,7 +156,8 @@ class SandboxedWorkspace(Workspace):
             with alone:
                 worktrees.forget(self.repo, self.path)
             files.replace(self.folder.mark, b"", durable=True)
-            self.path.mkdir()
+            if not (self._spares and spares.take(self._spares, self.path)):
+                self.path.mkdir()
             self._with_fresh_home(stand_in.clone, str(self._source), self.branch, head)
 
     def collect(self) -> None:

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from gtd.base.errors import GtdError
 from gtd.context import Context
-from gtd.git import unsaved, worktrees
+from gtd.git import spares, unsaved, worktrees
 from gtd.git.command import Git
 from gtd.runtimes.contract import Assignment, Launch, launch_for
 from gtd.store.model import Item
@@ -55,7 +55,24 @@ class Workspace:
 
     def create(self, head: str, alone: AbstractContextManager[None]) -> None:
         """Check out the branch, which is at `head`, in place of what an interrupted try left."""
-        worktrees.add(self.repo, self.path, self.branch, alone)
+        worktrees.add(self.repo, self.path, self.branch, alone, self._spares)
+
+    @property
+    def _spares(self) -> Path | None:
+        """Only items reuse files. A test before landing always gets a new checkout."""
+        home = self.context.town.worktrees(self.rig.name)
+        is_wanted = self.settings.reuse and self.path.parent.resolve() == home.resolve()
+        return spares.waiting(home, sandboxed=self.is_sandboxed) if is_wanted else None
+
+    def pass_files_on(self) -> None:
+        """Before `remove`: leave its files for the next item, if the rig can use them."""
+        waiting, most = self._spares, self.settings.limits.polecats
+        if waiting and worktrees.is_usable(self.path) and len(list(waiting.glob("*"))) < most:
+            worktrees.give_up(self.path)
+            with suppress(GtdError, OSError):
+                if self.do(spares.scrub, self.settings.reuse_caches):
+                    waiting.mkdir(parents=True, exist_ok=True)
+                    self.path.rename(waiting / self.path.name)
 
     def collect(self) -> None:
         """Make sure that the rig's repository has the branch as it is here."""

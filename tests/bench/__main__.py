@@ -20,6 +20,7 @@ from tests.bench import (
     landing,
     sandboxing,
     web,
+    workspace,
 )
 from tests.bench.install import ROOT, install_peers
 from tests.bench.report import Results
@@ -41,6 +42,7 @@ ROWS = {
     "backlog-idle": backlog.backlog_idle,
     "web": web.web,
     "cluster": cluster.cluster,
+    "workspace": workspace.workspace,
     "scale": alone.scale,
     "idle": idle.idle,
 }

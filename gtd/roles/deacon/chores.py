@@ -9,6 +9,9 @@ from gtd.town.settings import Settings
 from gtd.town.tasks import Task, TaskKind
 from gtd.town.units import epoch_of
 
+# Where the next item waits for a finished one's files.
+_REUSE_GAP = 5.0
+
 
 class Snapshot(Value, frozen=True):
     fleet: Fleet
@@ -46,7 +49,9 @@ def unused_worktrees(seen: Snapshot, settings: Settings) -> frozenset[str]:
         return frozenset()
     keep = 0.0 if seen.low_disk else settings.dogs.keep_worktree
     reviewing = {
-        entry.item for entry in seen.queue if seen.fleet.wall - epoch_of(entry.queued_at) < keep
+        entry.item
+        for entry in seen.queue
+        if seen.fleet.wall - epoch_of(entry.queued_at) < keep and not settings.rig(entry.rig).reuse
     }
     running = {agent.run.item for agent in seen.fleet.agents.values() if agent.live}
     return seen.worktrees - {item.id for item in seen.work.items} - reviewing - running
@@ -92,11 +97,11 @@ def decide(seen: Snapshot, settings: Settings) -> Plan:
         period = soon if rig in reviewed else routine
         every(period, standard_task(settings, "fetch", rig=rig), first_at_once=False)
     if unused := unused_worktrees(seen, settings):
-        every(
-            soon if unused - seen.inspected else routine,
-            standard_task(settings, "cleanup"),
-            first_at_once=False,
-        )
+        cleanup, fresh = standard_task(settings, "cleanup"), unused - seen.inspected
+        if any(settings.rig(rig).reuse for rig in undocked) and fresh:
+            every(min(soon, _REUSE_GAP), cleanup, exact=True)
+        else:
+            every(soon if fresh else routine, cleanup, first_at_once=False)
     if seen.low_disk:
         every(soon, standard_task(settings, "prune"))
     elif seen.work is not None:
