@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from gtd.base import files
+from gtd.base.blanks import Blanks
 from gtd.base.files import is_disk_full
 from gtd.context import Context
 from gtd.town import records
@@ -86,7 +86,7 @@ class Incident(Value, frozen=True):
 class Incidents:
     def __init__(self, context: Context) -> None:
         self._folder = context.town.incidents
-        self._reserve = context.town.daemon / "reserve"
+        self._reserve, self._blanks = context.town.reserve, Blanks(context.town.blanks)
         self._events = context.events
         self._clock = context.clock
 
@@ -123,7 +123,8 @@ class Incidents:
         )
 
     def add(self, incident: Incident, part: Handling | Delivery | Ack) -> None:
-        records.save(self._folder / f"{incident.id}.{type(part).__name__.lower()}", part)
+        path = self._folder / f"{incident.id}.{type(part).__name__.lower()}"
+        self._blanks.replace(path, records.encode(part))
 
     def pass_on(self, now: float, note: str) -> bool:
         """Hand to a person all that waits for a Deacon that is off duty. True if there was any."""
@@ -140,14 +141,14 @@ class Incidents:
         incident = Incident(
             f"esc-{os.urandom(3).hex()}", owner, alert, self._clock.wall(), via_deacon
         )
+        # Nobody hears of a full disk unless this is written.
         try:
-            created = files.create(path, records.encode(incident))
+            created = self._blanks.create(path, records.encode(incident))
         except OSError as error:
             if not is_disk_full(error):
                 raise
-            # Nobody hears of a full disk unless this is written.
             self._reserve.unlink(missing_ok=True)
-            created = files.create(path, records.encode(incident))
+            created = self._blanks.create(path, records.encode(incident))
         if not created:
             return None
         self._emit("incident", incident, alert.reason)

@@ -43,6 +43,7 @@ _LEFT_OUT = (
     "daemon/locks",
     "daemon/bin",
     "daemon/reserve",
+    "daemon/blanks",
     "daemon/web",
     "daemon/daemon.*",
     "daemon/identity.json",

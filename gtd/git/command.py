@@ -29,8 +29,10 @@ _SETTINGS = (
     "core.quotePath=false",
     "log.showSignature=false",
 )
-_FAILED_WRITE = re.compile(
+# On a full disk, git often leaves the cause out.
+_MISHAP = re.compile(
     r"No space left on device|quota exceeded|write error|(couldn't|unable to|failed to) write"
+    r"|was killed by SIGKILL|died of signal 9"
 )
 
 
@@ -40,9 +42,9 @@ class GitError(GtdError):
         self.said = said
 
     @property
-    def is_failed_write(self) -> bool:
-        """As on a full disk. Git often leaves the cause out."""
-        return bool(_FAILED_WRITE.search(self.said))
+    def is_mishap(self) -> bool:
+        """Whether git was killed or could not write. That says nothing about the next try."""
+        return bool(_MISHAP.search(self.said))
 
 
 class GitTimeoutError(GitError):

@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gtd.base import files
-from gtd.git import inheritance, origin, spares, submodules, worktrees
+from gtd.git import inheritance, origin, power_cuts, spares, submodules, worktrees
 from gtd.git.command import Git, GitError
 
 # Logins, keys, and ways to other machines. transcrypt's password is one of the repository's keys.
@@ -59,6 +59,7 @@ def lay_out(repo: Git, where: Path, base: str, tip: str) -> Git:
     with (home / "config").open("ab") as config:
         config.write(inheritance.config_text(_own_settings(repo, checkout, home)))
     inheritance.copy_untracked_hooks(stand_in, checkout)
+    power_cuts.sync_git_dir(home)
     return stand_in
 
 
@@ -196,3 +197,4 @@ def follow(tree: Git, source: str) -> None:
     tree("update-ref", tracking, stand_in.commit("HEAD"))
     tree("symbolic-ref", "refs/remotes/origin/HEAD", tracking)
     inheritance.inherit(tree, stand_in)
+    power_cuts.sync_git_dir(tree.common_dir())

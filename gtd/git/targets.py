@@ -3,16 +3,20 @@
 import re
 import shlex
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
-from gtd.git import handover, lfs, origin
-from gtd.git.command import Git, GitError
+from gtd.base import files
+from gtd.git import handover, lfs, origin, power_cuts
+from gtd.git.command import DURABLE, Git, GitError
 from gtd.town.records import Value
 
 _FETCH = ("--quiet", "--no-tags", "--no-prune", "--no-recurse-submodules", "--no-write-fetch-head")
 _CANDIDATE = "refs/gtd/candidate"
 # Whatever the user has set, git must not move a branch from under their files.
-_RECEIVE = "--receive-pack=git -c receive.denyCurrentBranch=refuse receive-pack"
+_GUARDED = {"receive.denyCurrentBranch": "refuse", **DURABLE}
+# Our own settings do not reach the receiving git.
+_RECEIVE = f"--receive-pack=git -c {' -c '.join(map('='.join, _GUARDED.items()))} receive-pack"
 # Without these, a merge may overwrite an ignored .env, leave conflict markers, or move nothing.
 _FAST_FORWARD = ("--quiet", "--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-squash")
 
@@ -72,6 +76,35 @@ def move(repo: Git, target: Target, old: str, new: str) -> None:
         said = origin.without_secret(f"{refusal} git push {pushed.complaint}".strip())
         kind = DeclinedError if "declined" in refusal else GitError
         raise kind(f"{target} cannot be moved: {said}")
+    if checkout:
+        _make_durable(checkout, target, old, new)
+
+
+def recover(repo: Git, target: Target, old: str, new: str) -> None:
+    """Do what is left of a `move` that was interrupted, perhaps by a power cut."""
+    if checkout := origin.checkout_of(repo, target.url):
+        if tree := _home_of(checkout, target):
+            with suppress(GitError):  # Such as for a lock, which the next move reports.
+                power_cuts.restore_lost_content(tree)
+        if checkout.commit(target.ref) == new:
+            _make_durable(checkout, target, old, new)
+
+
+def _make_durable(checkout: Git, target: Target, old: str, new: str) -> None:
+    """The store will say that it has landed, and may be on another disk."""
+    if old and (tree := _home_of(checkout, target)):
+        changed = tree("diff-tree", "-r", "-z", "--name-only", old, new).split("\0")[:-1]
+        power_cuts.sync_files(tree.where / name for name in changed)
+    if (ref := checkout.common_dir() / target.ref).is_file():
+        files.sync(ref)
+        files.sync(ref.parent)
+
+
+def _home_of(checkout: Git, target: Target) -> Git | None:
+    """The worktree that has the branch checked out."""
+    listing = checkout("worktree", "list", "--porcelain", "-z").split("\0\0")
+    homes = [r.split("\0")[0] for r in listing if f"branch {target.ref}" in r.split("\0")]
+    return checkout.at(Path(homes[0].removeprefix("worktree "))) if homes else None
 
 
 def _bring_content(repo: Git, target: Target, checkout: Git | None, commits: list[str]) -> None:
@@ -86,14 +119,12 @@ def _bring_content(repo: Git, target: Target, checkout: Git | None, commits: lis
 
 def _move_with_files(repo: Git, checkout: Git, target: Target, old: str, new: str) -> None:
     """Fast-forward the worktree that has the branch. Edits to other files stay as they are."""
-    listing = checkout("worktree", "list", "--porcelain", "-z").split("\0\0")
-    homes = [r.split("\0")[0] for r in listing if f"branch {target.ref}" in r.split("\0")]
-    if not homes:
+    if not (tree := _home_of(checkout, target)):
         raise InUseError(f"{target} is being rebased or bisected", "finish or abort that")
-    tree = checkout.at(Path(homes[0].removeprefix("worktree ")))
     if not repo.contains(new, old):
         problem = f"{target.branch} has to be made anew, and is checked out in {tree.where}"
         raise InUseError(problem, "switch to another branch there")
+    origin.clear_ref_lock(repo, _CANDIDATE)  # The caller is the only one to move a target.
     repo("update-ref", _CANDIDATE, new)
     tree("fetch", *_FETCH, "--", str(repo.where), _CANDIDATE)
     if (tree.find("symbolic-ref", "--quiet", "HEAD"), tree.commit("HEAD")) != (target.ref, old):

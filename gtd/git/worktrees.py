@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from gtd.base import files
-from gtd.git import inheritance, spares, submodules
+from gtd.git import inheritance, power_cuts, spares, submodules
 from gtd.git.command import Git, GitError
 
 _OPERATION_FILES = {
@@ -70,13 +70,16 @@ def add(
         with alone:
             forget(repo, worktree)
             repo("worktree", "add", "--quiet", "--no-checkout", "--", str(worktree), branch)
+        private = git_dir(worktree) or worktree
+        power_cuts.sync_git_dir(private)
         tree, aside = repo.at(worktree), submodules.set_aside_in(repo) / worktree.name
         if (aside / "modules").exists():
-            (aside / "modules").rename(tree.private_dir() / "modules")
+            (aside / "modules").rename(private / "modules")
             aside.rmdir()
         inheritance.share_keys(tree)
         if reusable:
             spares.take_for_worktree(reusable, tree)
+        files.sync(worktree / ".git")
         spares.check_out(tree)
 
 
@@ -140,6 +143,11 @@ def _unregister(repo: Git, folders: list[Path]) -> None:
     wanted = {folder.resolve() for folder in folders}
     for private, path in registered(repo).items():
         if path in wanted:
+            shutil.rmtree(private)
+    # A registration that was cut short, or half removed, does not say whose it is.
+    for private in (repo.common_dir() / "worktrees" / folder.name for folder in folders):
+        pointer = private / "gitdir"
+        if private.is_dir() and not (pointer.exists() and pointer.stat().st_size):
             shutil.rmtree(private)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gtd.base import locks
+from gtd.base.blanks import Blanks
 from gtd.base.errors import GtdError
 from gtd.base.files import read_capped, read_json, write_json
 from gtd.base.lines import Message, Peer
@@ -121,7 +122,7 @@ class Keeper:
         self._terminal = Terminal(spec, self._files.mark, self._doors)
         agent = SYSTEM.identify(self._terminal.pid)
         self._processes = {"keeper": SYSTEM.identify(os.getpid()), "agent": agent}
-        write_json(run.processes, self._processes)
+        Blanks(Path("../../blanks")).write_json(run.processes, self._processes)
         self._memory: Memory | None = None
         if not self._exact:
             from gtd.keeper import remembered

@@ -82,8 +82,8 @@ def run(context: Context, rig: Rig, order: Order, tester: str) -> Trial:
         except (SandboxError, LockBusyError):
             raise
         except GtdError as error:
-            if isinstance(error, GitError) and error.is_failed_write:
-                raise  # The disk may have room at the next try.
+            if isinstance(error, GitError) and error.is_mishap:
+                raise
             trial = Trial(order.tree, f"it could not be checked out: {error}", started=False)
         finally:
             _remove(context, rig, path)

@@ -6,13 +6,15 @@ import shutil
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import asdict
 
 from gtd import __version__
 from gtd.base import files
+from gtd.base.blanks import Blanks
 from gtd.base.startup import python_command
-from gtd.runs.record import Agent, Place, Processes, Run
+from gtd.runs.record import Agent, Place, Processes, Run, saved_agents
 from gtd.runtimes.contract import RUN_DIR, Launch, runtime_named
 from gtd.sandbox import client
 from gtd.town import addresses, paths, records
@@ -20,6 +22,7 @@ from gtd.town.paths import Town
 from gtd.town.settings import Settings
 
 _RESERVE = 1024 * 1024
+_RECYCLED_AT_ONCE = 2
 # A keeper reports progress at most this often, and at least ten times within a stall.
 _PUSH_GAP = 2.0
 
@@ -36,11 +39,12 @@ def install_gtctl(town: Town) -> None:
 
 
 def keep_reserve(town: Town) -> None:
-    """Hold back some disk, to be given up for a restart when nothing else is left."""
-    reserve = town.daemon / "reserve"
-    if not reserve.exists() and shutil.disk_usage(town.daemon).free > 8 * _RESERVE:
-        with suppress(OSError):
-            files.replace(reserve, bytes(_RESERVE))
+    """Hold back some disk to give up when it is full, and blanks in case others take that too."""
+    with suppress(OSError):
+        if shutil.disk_usage(town.daemon).free > 8 * _RESERVE:
+            Blanks(town.blanks).restock()
+            if not town.reserve.exists():
+                files.replace(town.reserve, bytes(_RESERVE))
 
 
 def new_run(launch: Launch, now: float, wall: float) -> Run:
@@ -65,31 +69,49 @@ def new_run(launch: Launch, now: float, wall: float) -> Run:
 
 
 def record(town: Town, settings: Settings, agent: Agent, launch: Launch, **further: float) -> None:
-    """Write the run's folder and the agent's record. On a full disk, use up the reserve.
+    """Write the run's folder and the agent's record. That works on a full disk too.
 
     `further` is for the keeper: the agent's limit of `open_files`, and on a worker its `lease`.
     """
     for last_try in (False, True):
+        with suppress(OSError):
+            if last_try or not shutil.disk_usage(town.daemon).free:
+                _make_room(town)
         try:
             _write(town, settings, agent, launch, further)
         except OSError as error:
-            shutil.rmtree(town.run(agent.run.id).path, ignore_errors=True)
+            _discard(town, town.run(agent.run.id).path)
             if last_try or not files.is_disk_full(error):
                 raise
-            (town.daemon / "reserve").unlink(missing_ok=True)
         else:
             return
+
+
+def _make_room(town: Town) -> None:
+    """Give up the reserve, and the oldest ended runs if blanks are short."""
+    town.reserve.unlink(missing_ok=True)
+    if Blanks(town.blanks).are_short():
+        current = {agent.run.id for agent in saved_agents(town, []).values()}
+        ended = sorted(path for path in town.runs.glob("*") if path.name not in current)
+        for folder in ended[:_RECYCLED_AT_ONCE]:
+            _discard(town, folder)
+
+
+def _discard(town: Town, folder: Path) -> None:
+    with suppress(OSError):
+        Blanks(town.blanks).recycle(folder)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _write(
     town: Town, settings: Settings, agent: Agent, launch: Launch, further: dict[str, float]
 ) -> None:
-    folder = town.run(agent.run.id)
-    folder.path.mkdir(0o700, parents=True)
+    folder, blanks = town.run(agent.run.id), Blanks(town.blanks)
+    blanks.mkdir(folder.path)
     if agent.run.can.reports_status:
-        folder.spool.mkdir()
+        blanks.mkdir(folder.spool)
     if launch.prompt:
-        folder.prompt.write_bytes(launch.prompt.encode())
+        blanks.replace(folder.prompt, launch.prompt.encode())
     quiet = min(settings.witness.stall, settings.deacon.zombie_age)
     spec = {
         "town": str(town.root),
@@ -123,13 +145,16 @@ def _write(
         spec["away"] = True
         records.save(folder.away, launch.away, durable=True)
         records.save(folder.processes, Processes())
-    folder.spec.write_bytes(records.encode(spec))
+    blanks.replace(folder.spec, records.encode(spec))
     if launch.away:
         for path in (folder.spec, folder.path, town.runs):
             files.sync(path)
     # The record comes last, because it makes the run current.
     # A run on a worker outlives a power cut here, so its record must too.
-    records.save(town.record(agent.address), agent, durable=bool(launch.away))
+    if launch.away:
+        records.save(town.record(agent.address), agent, durable=True)
+    else:
+        blanks.replace(town.record(agent.address), records.encode(agent))
 
 
 def _environment(town: Town, agent: Agent, launch: Launch) -> dict[str, str]:

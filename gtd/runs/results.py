@@ -102,8 +102,10 @@ def this_run(town: Town) -> OwnRun:
 
 
 def leave_result(run: OwnRun, result: Result) -> None:
-    # After a power cut, the record is only found through the file that names this run.
+    # After a power cut, the result is only found through the agent's record. The daemon goes on
+    # replacing that unsynced, and a record that is lost is rebuilt from the spec.
     files.sync(run.town.record(run.address))
+    files.sync(run.folder.spec)
     records.save(run.folder.result, result, durable=True)
 
 

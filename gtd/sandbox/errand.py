@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast, get_type_hints
 import msgspec
 
 from gtd.base.errors import GtdError, SandboxError
+from gtd.base.files import is_disk_full
 from gtd.git.command import Git, GitError
 from gtd.host import commands
 from gtd.sandbox.policy import code_paths
@@ -95,6 +96,8 @@ def main() -> None:
     except GitError as error:
         reply = _Reply(None, _plain(str(error)), _plain(error.said))
     except (GtdError, OSError) as error:
+        if isinstance(error, OSError) and is_disk_full(error):
+            sys.exit(str(error))  # No fault of the step's, so it is tried again.
         reply = _Reply(None, _plain(str(error)))
     with answer:
         answer.write(msgspec.json.encode(reply))

@@ -78,6 +78,8 @@ class Town:
         self.gtctl = self.bin / "gtctl"
         self.agents = self.daemon / "agents"
         self.runs = self.daemon / "runs"
+        self.reserve = self.daemon / "reserve"
+        self.blanks = self.daemon / "blanks"
         self.holds = self.daemon / "holds"
         self.noted_holds = self.daemon / "holds-in-store.json"
         self.first_watch = self.daemon / "first-watch.json"

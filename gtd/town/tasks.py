@@ -59,7 +59,7 @@ def read_all(town: Town) -> list[Task]:
 
 
 def save(town: Town, task: Task) -> None:
-    records.save(path_of(town, task.id), task)
+    records.save(path_of(town, task.id), task, durable=True)
 
 
 def dog_file(town: Town, name: str) -> Path:

@@ -127,9 +127,10 @@ class SandboxedWorkspace(Workspace):
         base = repositories.base_branch(repo, self.rig.base)
         made = stand_in.lay_out(repo, self._source, base, repositories.base_commit(repo, base))
         settings, named = stand_in.general_settings(repo, given / "sign")
-        files.replace(given / "gitconfig", settings)
+        files.replace(given / "gitconfig", settings, durable=True)
         signer = shlex.join([*running.plain_python(client.__file__), "sign"])
-        files.replace(given / "sign", os.fsencode(f'#!/bin/sh\nexec {signer} "$@"\n'), mode=0o700)
+        script = os.fsencode(f'#!/bin/sh\nexec {signer} "$@"\n')
+        files.replace(given / "sign", script, durable=True, mode=0o700)
         outside = [path for path in named if not self.context.town.contains(str(path))]
         readable = dict.fromkeys(map(str, [*stand_in.borrowed(repo), *outside]))
         records.save(given / "readable.json", _Readable(tuple(readable)), durable=True)

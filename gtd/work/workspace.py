@@ -11,10 +11,11 @@ from typing import TypeVar
 
 from gtd.base.errors import GtdError
 from gtd.context import Context
-from gtd.git import spares, unsaved, worktrees
+from gtd.git import power_cuts, spares, unsaved, worktrees
 from gtd.git.command import Git
 from gtd.runtimes.contract import Assignment, Launch, launch_for
 from gtd.store.model import Item
+from gtd.town.checks import some
 from gtd.town.rigs import Rig
 from gtd.town.settings import RoleSettings
 from gtd.work import source
@@ -124,6 +125,15 @@ def is_fit(context: Context, item: Item) -> bool:
         return False
     wants_sandbox = context.settings.rig(item.rig).sandbox.enabled
     return not wants_sandbox or town.sandbox(item.rig, path.name).mark.exists()
+
+
+def restore_lost_content(context: Context, item: Item) -> None:
+    """An agent would commit the files that a power cut has emptied, and a check refuse them."""
+    space = of(context, item)
+    with suppress(GtdError):  # An agent may be able to mend its broken repository.
+        if worktrees.is_usable(space.path) and (lost := space.do(power_cuts.restore_lost_content)):
+            reason = f"a power cut had emptied {some(lost)}, now checked out again"
+            context.events.emit("warning", item.assignee, reason, item=item.id)
 
 
 def collect_if_possible(context: Context, item: Item) -> None:

@@ -110,6 +110,37 @@ def test_endless_output_is_capped_and_supervision_outlasts_a_full_disk(small_tow
     wait_for(lambda: "disk:low" not in incidents(town))
 
 
+def test_on_a_disk_that_stays_wholly_full_everything_restarts_again_and_again(small_town):
+    town, notices = small_town, record_notices(small_town)
+    town.configure(boot={"low_disk": "2MiB"}, restart={"backoff": "10ms", "breaker": 1000})
+    town.configure(restart={"backoff_max": "10ms", "mass_death": 1000})
+    town.up("shop")
+    item = town.sling("mark began; lurk go; commit a")
+    wait_for(lambda: town.marked("began"))
+    wait_for(town.paths.reserve.exists)
+    ballast = town.root.parent / "ballast"
+
+    def take_what_is_free():
+        town.paths.reserve.unlink(missing_ok=True)
+        fill(ballast)
+
+    # More starts than there are blanks.
+    for who in ("deacon", "shop/witness", *[item] * 15):
+        victim = town.running(who)
+        take_what_is_free()
+        town.kill(victim["pid"])
+        town.running(who, other_than=victim)
+    wait_for(lambda: "disk:low" in [notice["key"] for notice in notices()])
+    town.cut_power()
+    take_what_is_free()
+    town.run("up")
+    assert town.running("shop/witness")
+
+    ballast.unlink()
+    town.allow("go")
+    assert town.closed(item).outcome == "done"
+
+
 def test_a_patrol_that_outlasts_an_outage_of_the_store_does_not_report_it_again(town):
     town.run("init")
     found = town.incidents()

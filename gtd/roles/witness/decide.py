@@ -85,6 +85,8 @@ class Withdraw(ItemAction, frozen=True):
 
 class StartStage(Action, frozen=True):
     situation: Situation
+    # Whether this daemon has yet to run anything for the item, as after a power cut.
+    is_first: bool = False
 
     @property
     def verb(self) -> str:
@@ -401,7 +403,8 @@ class _Decision:
             reason = f"{STAGES[item.phase].DOING} {item.id}"
             if last and last.run.end and last.run.end.cause not in ("exit", "done"):
                 reason += f"; its last run ended: {last.run.end.reason}"
-            self.plan.do(StartStage(item.assignee, reason, situation))
+            is_first = not last or last.run.wall < self._seen.fleet.started_wall
+            self.plan.do(StartStage(item.assignee, reason, situation, is_first))
 
     def _dispatch(self, item: Item) -> None:
         needs_turn = turns.needs_turn(item, self._settings.rig(self._seen.rig))

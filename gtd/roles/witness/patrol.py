@@ -181,7 +181,7 @@ def perform(context: Context, action: Action) -> None:
             # As the item was before: only the entries of its earlier rounds are to go.
             queue.follow_up_reopening(context, replace(item, round=item.round - 1), action.reason)
         case decide.StartStage():
-            _start(context, action.situation, action.reason)
+            _start(context, action.situation, action.reason, action.is_first)
         case _:
             perform_shared(context, action)
 
@@ -206,12 +206,14 @@ def _move(context: Context, item: Item, verdict: Verdict) -> None:
             context.daemon.hint(Look(addresses.witness(rig), 0.1))
 
 
-def _start(context: Context, situation: Situation, reason: str) -> None:
+def _start(context: Context, situation: Situation, reason: str, is_first: bool) -> None:
     town, item, previous = context.town, situation.item, situation.agent
     address, stage = item.assignee, decide.STAGES[item.phase]
     if town.contains(item.worktree):
         for lock in workspace.of(context, item).clear_stale_locks():
             context.events.emit("unlocked", address, f"a killed git had left {lock}", item=item.id)
+        if is_first:
+            workspace.restore_lost_content(context, item)
     launch = stage.launch(context, situation)
     context.daemon.ask(
         messages.Start(address, previous.run.id if previous else None, launch, reason)

@@ -13,6 +13,7 @@ from gtd.base.locks import LockBusyError
 from gtd.base.startup import set_title
 from gtd.base.text import clip
 from gtd.context import Context, settings_in_force
+from gtd.git.command import GitError
 from gtd.runs import results
 from gtd.runs.results import MAX_NOTE, OwnRun, Result
 from gtd.runtimes import builtin
@@ -96,6 +97,8 @@ def main(address: str) -> None:
     except (SandboxError, LockBusyError):
         raise  # No fault of the work: this counts as a crash, and is tried again.
     except GtdError as error:
+        if isinstance(error, GitError) and error.is_mishap:
+            raise
         output = results.own_output(run.folder, _OUTPUT_SHOWN)
         records.save(run.folder.result, Result(failed=True, summary=f"{error}\n{output}".strip()))
         reason = str(error).partition("\n")[0]

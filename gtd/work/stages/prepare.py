@@ -374,8 +374,8 @@ def main(address: str) -> None:
         said = one_line(" ".join(lines[-3:]), _OUTPUT_SHOWN) or "no output"
         result = Result(failed=True, summary=f"{error} ({said}); see: gtctl logs {order.item}")
     except GtdError as error:
-        if isinstance(error, GitError) and error.is_failed_write:
-            raise  # The disk may have room at the next try.
+        if isinstance(error, GitError) and error.is_mishap:
+            raise
         result = Result(failed=True, summary=str(error))
     if result.failed:
         print(f"gtd: {result.summary}")
