@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 
+from tests.simulator.cluster import large
 from tests.simulator.days import simulate
 
 _TOTALS = {
@@ -29,9 +30,23 @@ def main(arguments=None):
     parser.add_argument("--seed", type=int, default=0, help="the seed of the first")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes to use")
     parser.add_argument("--story", type=int, default=40, help="events to show before a failure")
+    parser.add_argument(
+        "--cluster",
+        type=int,
+        nargs="?",
+        const=5000,
+        metavar="AGENTS",
+        help="instead of days, one large town on a cluster; 5,000 agents unless given",
+    )
     options = parser.parse_args(arguments)
     if min(options.days, options.jobs, options.story) < 1:
         parser.error("--days, --jobs and --story must be at least 1")
+    if options.cluster is not None:
+        if options.cluster < 1:
+            parser.error("--cluster must be at least 1")
+        large.run(options.seed, options.cluster)
+        print("Every invariant held.")
+        return 0
     began, totals, broken = time.monotonic(), Counter(), defaultdict(list)
     seeds = range(options.seed, options.seed + options.days)
     with ProcessPoolExecutor(options.jobs) if options.jobs > 1 else nullcontext() as pool:

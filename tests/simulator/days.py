@@ -6,6 +6,7 @@ from random import Random
 from typing import NamedTuple
 
 from tests.simulator import faults
+from tests.simulator.cluster import faults as cluster_faults
 from tests.simulator.invariants import BrokenInvariant, require
 from tests.simulator.machine import DAY, HOUR
 from tests.simulator.town import Town
@@ -43,7 +44,22 @@ def _draw_town(seed):
     if random.random() < 0.5:
         changed = [key for key in _TIMINGS if random.random() < 0.5]
         lines += [f"{key} = {random.choice(_TIMINGS[key])}" for key in changed]
-    return Town(seed, rigs, "\n".join(lines), erratic=True)
+    machines = 0
+    if seed % 4 == 3:
+        machines = random.randint(1, 4)
+        lines += _draw_cluster(random, rigs)
+    return Town(seed, rigs, "\n".join(lines), erratic=True, machines=machines)
+
+
+def _draw_cluster(random, rigs):
+    """A lease may be longer than a stall, so that a silent worker's agents could seem stalled."""
+    away = [rigs[0], *(rig for rig in rigs[1:] if random.random() < 0.5)]
+    return [
+        'nomad.advertise = "town:7718"',
+        f'nomad.lease = "{random.choice(("1m", "5m", "5m", "30m"))}"',
+        f"nomad.local = {random.choice((0, 0, 1))}",
+        *(f'rigs.{rig}.executor = "nomad"' for rig in away),
+    ]
 
 
 def _plan(town):
@@ -51,6 +67,11 @@ def _plan(town):
     random = town.random
     kinds = random.sample(list(faults.KINDS), random.randint(1, len(faults.KINDS)))
     weights = [faults.KINDS[kind] for kind in kinds]
+    if town.cluster:
+        further = cluster_faults.KINDS
+        for kind in random.sample(list(further), random.randint(2, len(further))):
+            kinds.append(kind)
+            weights.append(further[kind])
     town.counts["faults"] = random.choice((0, 20, 40, 60, 100, 100))
     busy = [random.uniform(0, _FAULTS_FOR - 2 * HOUR) for _ in range(4)]
     for _ in range(random.randint(8, 40)):

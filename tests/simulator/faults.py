@@ -17,7 +17,7 @@ class Curse(NamedTuple):
     until: float
 
 
-def _span(town):
+def draw_span(town):
     """From seconds to hours."""
     span = 10 * (LONGEST / 10) ** town.random.random() ** 0.7
     town.clock.after(span, town.disturb, "a fault is over")
@@ -41,7 +41,7 @@ def broken_watcher(town):
     address = town.random.choice(town.watchers)
     kind = town.random.choice(("crash", "crash", "hang", "failing"))
     town.disturb("broken watcher", address, kind)
-    town.curses[address] = Curse(kind, 0, town.clock.awake + _span(town))
+    town.curses[address] = Curse(kind, 0, town.clock.awake + draw_span(town))
     if process := town.pick(lambda p: p.address == address):
         process.end(1)
 
@@ -52,7 +52,7 @@ def freeze(town):
         town.disturb("freeze", process.address)
         process.freeze()
         # Often it thaws at about the time at which it is given up.
-        spans = (town.random.uniform(8, 20) * MIN, _span(town), FOREVER)
+        spans = (town.random.uniform(8, 20) * MIN, draw_span(town), FOREVER)
         town.clock.after(town.random.choice(spans), process.thaw)
 
 
@@ -66,7 +66,7 @@ def mishap(town):
 
 def bad_item(town):
     random = town.random
-    until = town.clock.awake + _span(town) if random.random() < 0.6 else FOREVER
+    until = town.clock.awake + draw_span(town) if random.random() < 0.6 else FOREVER
     kind = random.choice(("crash", "crash", "hang", "set-up"))
     curse = Curse(kind, random.choice((1, 20, 4 * MIN, 15 * MIN)), until)
     town.disturb("bad item", "", str(curse))
@@ -87,11 +87,11 @@ def bad_messages(town):
 
 def store_outage(town):
     town.disturb("store outage")
-    town.store_back_at = town.clock.awake + _span(town)
+    town.store_back_at = town.clock.awake + draw_span(town)
 
 
 def api_outage(town):
-    span = _span(town)
+    span = draw_span(town)
     town.disturb("API outage")
     town.api_back_at = town.clock.awake + span
     town.api_resets = (
@@ -114,25 +114,27 @@ def daemon_away(town):
         daemon.dies_in_next_step = True
     elif how == "down":
         daemon.shut_down()
-        for run in town.live:
+        for run in (run for run in town.live if run.is_local):
             run.stop("shutdown")
+        if town.cluster:
+            town.cluster.shut_down()
     else:
-        for process in list(town.processes):
+        for process in [process for process in town.processes if process.is_local]:
             process.end(None)
-    town.clock.after(_span(town), daemon.thaw if how == "frozen" else town.start_daemon)
+    town.clock.after(draw_span(town), daemon.thaw if how == "frozen" else town.start_daemon)
 
 
 def suspend(town):
     slept = town.random.uniform(MIN, 14 * HOUR)
     town.disturb("suspend", f"{slept:.0f}s")
-    town.clock.slept += slept
+    town.clock.suspend(slept)
     if town.random.random() < 0.5:
         town.clock.slept_monotonic += slept
 
 
 def clock_step(town):
     set_clock_error(town, town.random.uniform(-LONGEST, LONGEST))
-    town.clock.after(_span(town), set_clock_error, town, 0.0)
+    town.clock.after(draw_span(town), set_clock_error, town, 0.0)
 
 
 def set_clock_error(town, error):
@@ -168,12 +170,12 @@ def push_by_hand(town):
     else:
         repo.push_by_hand(add=[piece])
     if how == "flaw":
-        town.clock.after(_span(town), lambda: repo.push_by_hand(remove=[piece]))
+        town.clock.after(draw_span(town), lambda: repo.push_by_hand(remove=[piece]))
 
 
 def tests_cannot_run(town):
     town.disturb("the tests cannot run")
-    town.tests_back_at = town.clock.awake + _span(town)
+    town.tests_back_at = town.clock.awake + draw_span(town)
 
 
 def operator_command(town):

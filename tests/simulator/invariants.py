@@ -5,9 +5,9 @@ from collections import Counter
 from gtd.town import addresses, holds
 from tests.simulator.machine import current_process
 
-_FOR_FAILING = ("stalled", "zombie", "crash", "memory")
-# Far more steps than the busiest town needs in a minute.
-_SPINNING = 20_000
+FOR_FAILING = ("stalled", "zombie", "crash", "memory")
+# Far more steps than the busiest town, and a remote run, need in a minute.
+_SPINNING, _SPINNING_REMOTE = 20_000, 500
 
 
 class BrokenInvariant(BaseException):
@@ -28,29 +28,35 @@ class Invariants:
         self._town = town
         self._alerted = {}
         self._deliveries = Counter()
-        self._checked_at = -60.0
+        # The last run to start, by address and by item.
+        self._last_at, self._holders = {}, {}
+        self._checked_at, self._check_in = -60.0, _SPINNING
 
     def after_step(self):
         town = self._town
-        if town.clock.steps % _SPINNING == 0:
+        self._check_in -= 1
+        if self._check_in == 0:
             require(town.clock.awake - self._checked_at > 60, "nothing spins", "time stands still")
             self._checked_at = town.clock.awake
+            room = town.cluster.nomad.room if town.cluster else 0
+            self._check_in = _SPINNING + room * _SPINNING_REMOTE
 
     def _is_held(self, address):
         held = holds.read(self._town.paths)
         docked = held.rigs.get(addresses.rig_of(address)) == "docked"
         return docked or address in held.stopped or (address == "mayor" and not held.mayor_wanted)
 
-    def on_start(self, process):
-        names = [run.address for run in self._town.live]
-        require(len(set(names)) == len(names), "one run of an address", names)
-        items = [run.item for run in self._town.live if run.item]
-        require(len(set(items)) == len(items), "one holder of an item", items)
-        require(
-            not self._is_held(process.address), "what was stopped stays stopped", process.address
-        )
+    def on_admission(self, agent):
+        require(not self._is_held(agent.address), "what was stopped stays stopped", agent.address)
         # Its hook has an agent now, so losing that one is a new cause.
-        self._alerted.pop(f"hook:{process.item}", None)
+        self._alerted.pop(f"hook:{agent.run.item}", None)
+
+    def on_start(self, process):
+        if process.item:
+            other, self._holders[process.item] = self._holders.get(process.item), process
+            require(not (other and other.alive), "one holder of an item", process.item)
+        other, self._last_at[process.address] = self._last_at.get(process.address), process
+        require(not (other and other.alive), "one run of an address", process.address)
         again = process.purpose == "work" and process.task in self._town.done
         require(not again, "work is done once", f"{process.task} starts again")
 
@@ -59,7 +65,7 @@ class Invariants:
         item = town.store.item(process.item)
         mine = item and (item.assignee, item.task) == (process.address, process.task)
         wanted = mine and item.status != "closed"
-        unjust = cause in _FOR_FAILING or (cause == "obsolete" and wanted)
+        unjust = cause in FOR_FAILING or (cause == "obsolete" and wanted)
         detail = f"{process.address} is ended as {cause}"
         require(not (unjust and process.progressing), "no progressing agent is killed", detail)
 
@@ -121,6 +127,8 @@ class Invariants:
             if not self._is_explained(item):
                 yield "work finishes or is reported", item
         yield from town.landings.unsettled(self._is_held)
+        if town.cluster:
+            yield from town.cluster.invariants.unsettled()
         for mail in town.store.inbox(addresses.MAYOR):
             if mail.to in running and not mail.delivered:
                 yield "mail arrives", mail.id

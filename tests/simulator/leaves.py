@@ -23,13 +23,14 @@ from gtd.host import commands, processes
 from gtd.roles import watcher
 from gtd.roles.refinery import patrol as refinery
 from gtd.runs.executor import Executor, Keepers, RunStatus
+from gtd.runs.executors import Executors
 from gtd.runs.record import Exit
 from gtd.store.model import StoreError
 from gtd.town.events import Events
 from gtd.wire import messages
 from gtd.wire.client import TIMEOUT, Client, DaemonSilentError
 from tests.simulator.invariants import require
-from tests.simulator.machine import current_process
+from tests.simulator.machine import Process, current_process
 
 _PLENTY = 1024**4
 _BACKLOG = 64
@@ -43,7 +44,8 @@ class SimulatedContext(Context):
         self._simulated_town = town
         self.events = _WatchedEvents(town, settings)
         self.store = _UnreliableStore(town)
-        self.executor = _Executor(town)
+        self.executor = Executors(town.paths)
+        self.executor._local = _Executor(town)
         self.daemon = _Client(town)
 
     def with_settings(self, settings):
@@ -87,7 +89,7 @@ class _UnreliableStore:
 
 
 class Selector:
-    """What the daemon's loop waits on. Its descriptors are only names."""
+    """What a poll loop waits on. Its descriptors are only names."""
 
     def __init__(self, process):
         self._process = process
@@ -96,6 +98,9 @@ class Selector:
 
     def register(self, name, events, callback):
         self._keys[name] = selectors.SelectorKey(name, name, events, callback)
+
+    def unregister(self, name):
+        del self._keys[name]
 
     def get_map(self):
         return self._keys
@@ -110,7 +115,31 @@ class Selector:
         if not self._ready:
             return ()
         ready, self._ready = self._ready, {}
-        return [(self._keys[name], selectors.EVENT_READ) for name in ready]
+        return [(self._keys[name], selectors.EVENT_READ) for name in ready if name in self._keys]
+
+
+class Poller(Process):
+    """A process that runs one of gtd's poll loops."""
+
+    def __init__(self, town, address, start_up):
+        super().__init__(town, address, start_up)
+        self.selector, self.sockets = Selector(self), []
+        self._news = deque()
+        self.selector.register("news", selectors.EVENT_READ, self._take_news)
+
+    def soon(self, callback):
+        """Have its loop make this call."""
+        if self.alive:
+            self._news.append(callback)
+            self.selector.mark_ready("news")
+
+    def _take_news(self):
+        while self._news:
+            self._news.popleft()()
+
+    def on_end(self, status):
+        for sock in self.sockets:
+            sock.close()
 
 
 class Router:
@@ -159,6 +188,8 @@ class _Client(Client):
 
     def ask(self, request):
         current_process().before_request(request)
+        if cluster := self._simulated_town.cluster:
+            cluster.invariants.on_request(current_process(), request)
         return super().ask(request)
 
     def _exchange(self, data):
@@ -227,7 +258,8 @@ class _Keepers(Keepers):
 
     def start(self, agent):
         self._daemon.step()
-        self._follow(agent, self._town.spawn(agent))
+        self._town.invariants.on_admission(agent)
+        self._follow(agent, self._town.spawn(agent, self._town.site))
 
     def adopt(self, agents):
         for agent in agents:
@@ -260,7 +292,7 @@ class _Keepers(Keepers):
         """Simulated keepers read the town's settings themselves."""
 
     def stop_all(self):
-        for process in list(self._town.live):
+        for process in [run for run in self._town.live if run.is_local]:
             process.stop("shutdown")
 
 
@@ -284,10 +316,12 @@ def _git(town, argv, *_, cwd=None, env=None, stdin=b"", **__):
     return commands.Outcome(0, "", said.encode())
 
 
-def head_of(town, item):
+def head_of(town, item, made=None):
+    """The item's branch after `made` commits; by default, as it is in the town."""
+    made = town.commits[item] if made is None else made
     if repo := town.repositories.get(item.rpartition("-")[0]):
-        return repo.head_of(item)
-    return hashlib.sha1(f"{item} {town.commits[item]}".encode()).hexdigest()
+        return repo.head_of(item, made)
+    return hashlib.sha1(f"{item} {made}".encode()).hexdigest()
 
 
 def replace_host(town):

@@ -25,6 +25,8 @@ class SimulatedClock(Clock):
         # How far the system clock is off.
         self.error = 0.0
         self.steps = 0
+        self.is_asleep = False
+        self.outside = OutsideClock(self)
         self._heap = []
         self._order = count()
 
@@ -62,6 +64,38 @@ class SimulatedClock(Clock):
                 return
         self.awake = end
 
+    def suspend(self, seconds):
+        """The machine sleeps, while the other machines go on."""
+        began, later = self.awake, self._heap
+        self._heap = sorted(entry for entry in later if entry[2] is _elsewhere)
+        self.is_asleep = True
+        self.run_until(began + seconds, lambda: False)
+        self.is_asleep = False
+        moved = [(moment - seconds, *rest) for moment, *rest in self._heap]
+        self._heap = sorted([*moved, *(entry for entry in later if entry[2] is not _elsewhere)])
+        self.awake, self.slept = began, self.slept + seconds
+
+
+def _elsewhere(callback, arguments):
+    callback(*arguments)
+
+
+class OutsideClock:
+    """The time of the other machines, which are awake while the town's sleeps."""
+
+    def __init__(self, clock):
+        self._clock = clock
+
+    @property
+    def awake(self):
+        return self._clock.awake + self._clock.slept
+
+    def wall(self):
+        return _EPOCH + self.awake
+
+    def after(self, delay, callback, *arguments):
+        self._clock.after(delay, _elsewhere, callback, arguments)
+
 
 class Killed(BaseException):
     """Unwinds a process that has died, which releases its locks as the kernel would."""
@@ -74,8 +108,8 @@ def current_process():
 class Process:
     """Runs `life` in a greenlet. Whenever it waits, it may be frozen or killed."""
 
-    def __init__(self, town, address, start_up):
-        self.town, self.clock, self.random = town, town.clock, town.random
+    def __init__(self, town, address, start_up, clock=None):
+        self.town, self.clock, self.random = town, clock or town.clock, town.random
         self.address = address
         self.born = self.clock.awake
         self.alive = True
@@ -91,6 +125,10 @@ class Process:
 
     def life(self):
         raise NotImplementedError
+
+    @property
+    def is_local(self):
+        return self.clock is self.town.clock
 
     def on_end(self, status):
         """Called once, when it has exited or been killed."""

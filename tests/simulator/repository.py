@@ -93,9 +93,9 @@ class Repository:
         tip = self.source[MAIN]
         self.move(MAIN, self.commit(self.tree(tip).difference(remove).union(add), (tip,), "Mine"))
 
-    def head_of(self, item):
+    def head_of(self, item, made=None):
         """Its branch: all that its agents have done, fitted to the commit that it starts from."""
-        start, made = self.starts[item], self._town.commits[item]
+        start, made = self.starts[item], self._town.commits[item] if made is None else made
         tree = self.tree(start)
         pieces = {Piece("work", item, number) for number in range(made)}
         curse = self._town.curses.get(item)

@@ -8,19 +8,34 @@ from gtd.town import records
 from tests.simulator.machine import Process
 
 
+class LocalSite:
+    """Where a run is at work: here, the town's own machine. A worker's task is the other kind."""
+
+    def __init__(self, town):
+        self.clock, self.effort, self.commits = town.clock, town.effort, town.commits
+        self.on_stop = town.invariants.on_stop
+
+    def write(self, path, record):
+        records.save(path, record)
+
+    def leave_result(self, run, result, once_home):
+        records.save(run.folder.result, result)
+        once_home()
+
+
 class Run(Process):
     # The kinds of trouble that it can be given.
     MISHAPS = ()
 
-    def __init__(self, town, agent):
-        super().__init__(town, agent.address, town.random.uniform(0.05, 1.0))
-        run = agent.run
+    def __init__(self, town, agent, site):
+        super().__init__(town, agent.address, town.random.uniform(0.05, 1.0), site.clock)
+        run, self.site = agent.run, site
         self.id, self.item, self.task, self.purpose = run.id, run.item, run.task, run.purpose
         self.folder = town.paths.run(run.id)
         # No real process has this boot id, so none can be taken for it.
         known = ProcessId("simulated", len(town.runs), 0)
         self.processes = Processes(known, known)
-        records.save(self.folder.processes, self.processes)
+        self.site.write(self.folder.processes, self.processes)
         self.evidence, self.exit = Evidence(seq=1), None
         self.on_change = None
         self.mishap = ""
@@ -33,8 +48,12 @@ class Run(Process):
         seq = before.seq + 1 if changes else before.seq
         self.evidence = replace(before, seq=seq, progress=before.progress + progress, **changes)
         if changes:
-            records.save(self.folder.evidence, self.evidence)
+            self.site.write(self.folder.evidence, self.evidence)
         self.on_change()
+
+    def leave_done(self, result):
+        self.site.leave_result(self, result, lambda: self.town.done.add(self.task))
+        self.report(done=True)
 
     def obey(self, message):
         """Take a request from the daemon, as the keeper does."""
@@ -55,7 +74,7 @@ class Run(Process):
 
     def stop(self, cause):
         if self.alive and not self._stopped_as:
-            self.town.invariants.on_stop(self, cause)
+            self.site.on_stop(self, cause)
             self._stopped_as = cause
             obeys = self.random.random() < 0.8
             self.clock.after(

@@ -1,6 +1,5 @@
 """The real daemon, Boot, Deacon, Witness, Refinery and courier, each in a simulated process."""
 
-import selectors
 from collections import deque
 from itertools import count
 
@@ -15,7 +14,7 @@ from gtd.roles.refinery.__main__ import Refinery
 from gtd.roles.witness.__main__ import Witness
 from gtd.town import addresses
 from gtd.wire import messages
-from tests.simulator.leaves import Router, Selector
+from tests.simulator.leaves import Poller, Router
 from tests.simulator.machine import FOREVER, MIN, Process
 from tests.simulator.runs import Run
 
@@ -24,17 +23,17 @@ LATEST = 6 * MIN
 _WATCHERS = {"deacon": Deacon, "witness": Witness, "refinery": Refinery}
 
 
-class Daemon(Process):
+class Daemon(Poller):
     """It also stands in for the daemon's `Children`."""
 
     def __init__(self, town):
         super().__init__(town, "daemon", 0.0)
-        self.selector, self.router = Selector(self), Router(self)
+        self.router = Router(self)
         self.server = None
         self.dies_in_next_step = False
-        self._news = deque()
+        # Since when it has been running without a break.
+        self.attentive_since = self.born
         self._children, self._pids = {}, count(1)
-        self.selector.register("news", selectors.EVENT_READ, self._take_news)
 
     def life(self):
         with locks.locked(self.town.paths.lock, 1):
@@ -56,15 +55,12 @@ class Daemon(Process):
             self.server.end()
         self.end(0)
 
-    def soon(self, callback):
-        """Have the daemon's loop make this call."""
-        if self.alive:
-            self._news.append(callback)
-            self.selector.mark_ready("news")
+    def thaw(self):
+        super().thaw()
+        self.attentive_since = self.clock.awake
 
-    def _take_news(self):
-        while self._news:
-            self._news.popleft()()
+    def spawn_lasting(self, argv):
+        self.town.cluster.start_gateway()
 
     def spawn(self, argv, on_exit, timeout):
         pid, program = next(self._pids), {"gtd.roles.boot": Boot, courier.__name__: Courier}
@@ -122,6 +118,7 @@ class _Unlucky:
 class Boot(_Unlucky, Process):
     def __init__(self, town):
         super().__init__(town, "boot", 0.15)
+        self.looked_at = self.born
 
     def life(self):
         context = self.town.context
@@ -149,8 +146,8 @@ class Watcher(_Unlucky, Run):
 
     MISHAPS = ("hang", "stuck", "failing")
 
-    def __init__(self, town, agent):
-        super().__init__(town, agent)
+    def __init__(self, town, agent, site):
+        super().__init__(town, agent, site)
         self._watcher = None
         self._notices = deque(maxlen=64)
         self._interrupted = False
@@ -181,6 +178,9 @@ class Watcher(_Unlucky, Run):
         if self.mishap or not (town.store_is_up and town.daemon_is_up):
             # A patrol that fails is tried again after seconds. Hours of that only cost real time.
             timeout = max(timeout, MIN)
+        if pause := town.patrol_takes.get(addresses.role_of(self.address)):
+            self.wait(pause)
+            timeout -= pause
         if not self._notices:
             self.wait(timeout + 0.001, listening=True)
         while self._notices:

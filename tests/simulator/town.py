@@ -14,17 +14,19 @@ from greenlet import getcurrent
 from gtd.alerts.incidents import Incidents
 from gtd.base import locks
 from gtd.context import Context, activate_settings
-from gtd.town import addresses, ownership, records, rigs
+from gtd.town import addresses, ownership, rigs
 from gtd.town.paths import Town as Paths
 from gtd.wire.messages import Look
 from gtd.work import items
 from tests.simulator import supervisors, workers
+from tests.simulator.cluster.model import Cluster
 from tests.simulator.invariants import Invariants
 from tests.simulator.landings import Landings
 from tests.simulator.leaves import SimulatedContext, replace_host
 from tests.simulator.machine import FOREVER, HOUR, SimulatedClock
 from tests.simulator.person import Command, Operator
 from tests.simulator.repository import Repository
+from tests.simulator.runs import LocalSite
 
 _IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 _STAGES = {"prepare": workers.Preparation, "finish": workers.Check}
@@ -57,10 +59,13 @@ class Entry(NamedTuple):
 class Town:
     """Use it in a `with`. `config` holds lines of gtd.toml.
 
-    Only in an `erratic` town do agents give up, fail their checks and so on by chance.
+    Only in an `erratic` town do agents give up, fail their checks and so on by chance. With
+    `machines`, it has a cluster, in which each machine has `slots` for runs.
     """
 
-    def __init__(self, seed=0, rig_names=("shop",), config="", *, erratic=False):
+    def __init__(
+        self, seed=0, rig_names=("shop",), config="", *, erratic=False, machines=0, slots=4
+    ):
         self.seed, self.rigs, self.config = seed, rig_names, config
         self._erratic = erratic
         self.random, self.clock, self.scheduler = Random(seed), SimulatedClock(), getcurrent()
@@ -76,6 +81,10 @@ class Town:
         self.api_resets = None
         self.operator, self.invariants = Operator(self), Invariants(self)
         self.landings = Landings(self)
+        self.site = LocalSite(self)
+        self.cluster = Cluster(self, machines, slots) if machines else None
+        # By role, in seconds. Otherwise a patrol takes no time, and so follows every single change.
+        self.patrol_takes = {}
         self.daemon = None
 
     def __enter__(self):
@@ -83,6 +92,8 @@ class Town:
             folder = tempfile.TemporaryDirectory(prefix="gtd-simulated-", dir=_IN_MEMORY)
             self.paths = Paths(Path(stack.enter_context(folder)).resolve())
             stack.enter_context(replace_host(self))
+            if self.cluster:
+                stack.enter_context(self.cluster.replace_network())
             self._create()
             stack.callback(self.store.close)
             stack.callback(self._unwind_processes)
@@ -123,10 +134,10 @@ class Town:
         supervisors.Courier(self)
         return True
 
-    def spawn(self, agent):
+    def spawn(self, agent, site):
         run = agent.run
         program = _STAGES.get(run.purpose) or _ROLES.get(agent.role) or _POLECATS[run.runtime]
-        process = self.runs[run.id] = program(self, agent)
+        process = self.runs[run.id] = program(self, agent, site)
         self.live.append(process)
         self.invariants.on_start(process)
         return process
@@ -158,17 +169,14 @@ class Town:
         curse = self.curses.get(subject)
         return curse if curse and self.clock.awake < curse.until else None
 
-    def say_done(self, run, result):
-        records.save(run.folder.result, result)
-        self.done.add(run.task)
-        run.report(done=True)
-
     def on_event(self, kind, agent, reason, details):
         if not agent.startswith("deacon/dogs/"):
             self.journal.append(Entry(self.clock.awake, kind, agent, reason, details))
             self.counts[kind] += 1
         self.invariants.on_event(kind, agent, reason, details)
         self.landings.on_event(kind, reason, details)
+        if self.cluster:
+            self.cluster.on_event(kind, agent, details)
         if kind == "escalated":
             for incident in self.incidents():
                 if incident.id == details["id"]:

@@ -31,12 +31,12 @@ class Polecat(Run):
         town = self.town
         self.begin()
         self._suffer(town.curse_on(self.item))
-        while town.effort.setdefault(self.task, self.random.uniform(2, 60) * MIN) > 0:
+        while self.site.effort.setdefault(self.task, self.random.uniform(2, 60) * MIN) > 0:
             mishap, self.mishap = self.mishap, ""
             if mishap:
                 getattr(self, f"_{mishap}")()
             spent = self.work()
-            town.effort[self.task] -= spent
+            self.site.effort[self.task] -= spent
         self.finish()
 
     def begin(self):
@@ -54,7 +54,7 @@ class Polecat(Run):
         return quiet
 
     def finish(self):
-        self.town.commits[self.item] += 1
+        self.site.commits[self.item] += 1
         if self.random.random() < 0.5:
             self.say_done()
             self.wait(self.random.choice((0.1, FOREVER)))
@@ -62,9 +62,10 @@ class Polecat(Run):
 
     def say_done(self):
         town, gives_up = self.town, self.town.happens(0.03)
-        town.say_done(self, Result(failed=gives_up, verified=head_of(town, self.item)))
+        head = head_of(town, self.item, self.site.commits[self.item])
+        self.leave_done(Result(failed=gives_up, verified=head))
         if town.happens(0.1):  # An afterthought, which no check has seen.
-            town.commits[self.item] += 1
+            self.site.commits[self.item] += 1
 
     def _suffer(self, curse):
         if curse and curse.kind == "crash":
@@ -131,7 +132,7 @@ class Claude(Polecat):
         return quiet
 
     def finish(self):
-        self.town.commits[self.item] += 1
+        self.site.commits[self.item] += 1
         self.say_done()
         self.progress(**self.facts(turn="ended", status="idle"))
         self.wait(FOREVER)
@@ -233,19 +234,19 @@ class Preparation(Run):
 class Check(Run):
     """Checks the commit that the branch ends in, and refuses one in ten."""
 
-    def __init__(self, town, agent):
-        super().__init__(town, agent)
-        self._head = head_of(town, self.item)
+    def __init__(self, town, agent, site):
+        super().__init__(town, agent, site)
+        self._head = head_of(town, self.item, site.commits[self.item])
 
     def life(self):
         self.wait(self.random.uniform(0.2, 60))
         if self.town.happens(0.1):
-            records.save(self.folder.result, Result(failed=True, summary="a test fails"))
-            self.town.done.discard(self.task)
+            failure = Result(failed=True, summary="a test fails")
+            self.site.leave_result(self, failure, lambda: self.town.done.discard(self.task))
             self.town.disturb("a check fails", self.address)
             self.end(1)
         self.town.checked.add(self._head)
-        self.town.say_done(self, Result(verified=self._head))
+        self.leave_done(Result(verified=self._head))
 
 
 class Tester(Run):
