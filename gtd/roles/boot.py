@@ -245,7 +245,7 @@ def _review(warrant: Warrant, fleet: Fleet, settings: Settings) -> Action:
     if agent.run.evidence.done:
         return Pardon(warrant.target, "it has said done since", warrant)
     state = health.of_live(agent, fleet.now, settings)
-    if state.name in ("waiting", "limited"):
+    if state.name in ("waiting", "limited", "unreachable"):
         return Pardon(warrant.target, f"it is {state.name} now: {state.cause}", warrant)
     return ServeWarrant(warrant.target, warrant.reason, warrant)
 

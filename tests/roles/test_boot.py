@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from gtd.daemon import registry
 from gtd.roles.boot import Snapshot, decide
-from gtd.runs.record import Evidence, Patrols, Stop
+from gtd.runs.record import Evidence, Patrols, Place, Stop
 from gtd.runs.results import Handoff
 from gtd.town.holds import Holds
 from gtd.town.warrants import Warrant
@@ -262,6 +262,8 @@ WARRANT = Warrant(ADA, "no progress", run=polecat().run.id, progress=1)
         ([polecat(quiet=HOUR, evidence=Evidence(seq=2, progress=1, done=True))], "pardon"),
         ([claude(facts=ASKING, quiet=HOUR)], "pardon"),
         ([claude(facts=LIMITED, quiet=HOUR)], "pardon"),
+        ([polecat(quiet=HOUR, place=Place("running", "w1"))], "serve-warrant"),
+        ([polecat(quiet=HOUR, place=Place("unreachable", "w1"))], "pardon"),
         ([], "pardon"),
     ],
 )

@@ -127,6 +127,8 @@ def _follow_up(
         _note(plan, incident, "passed", now, "the judge's answer was no verdict")
     elif health.of_live(agent, now, settings).name == "working":
         _note(plan, incident, "wait", now, "it has gone on by itself since the judge was asked")
+    elif not agent.run.is_in_touch:
+        _note(plan, incident, "wait", now, "its worker has fallen silent, and it may be at work")
     elif verdict.action == "mayor":
         _note(plan, incident, "passed", now, f"the judge passes it on: {verdict.text}")
     else:

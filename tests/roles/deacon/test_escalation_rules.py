@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gtd.alerts.courier import due
 from gtd.alerts.incidents import Ack, Alert, Delivery, Handling, Incident
 from gtd.roles.deacon.escalations import Snapshot, decide, parse_verdict
-from gtd.runs.record import Nudge
+from gtd.runs.record import Nudge, Place
 from gtd.town.tasks import Task
 from tests.support.scenes import (
     ADA,
@@ -85,6 +85,13 @@ def answer(result, status="done"):
 )
 def test_a_verdict_is_carried_out_and_anything_else_goes_to_a_person(task, expected):
     assert verbs(incident(handling=Handling("judging", NOW)), tasks=(task,)) == expected
+
+
+@pytest.mark.parametrize("action", ["nudge", "restart"])
+def test_no_verdict_hits_an_agent_whose_worker_has_fallen_silent(action):
+    cut_off = claude(quiet=25 * MIN, place=Place("unreachable", "w1"))
+    judged, said = incident(handling=Handling("judging", NOW)), {"action": action, "text": "Go on."}
+    assert verbs(judged, who=cut_off, tasks=(answer(json.dumps(said)),)) == ["verdict"]
 
 
 @pytest.mark.parametrize(
