@@ -8,7 +8,9 @@ from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from functools import partial
+from typing import get_args
 
+from gtd.store.model import Phase
 from tests.simulator.cluster import large
 from tests.simulator.days import simulate
 
@@ -20,6 +22,7 @@ _TOTALS = {
     "landed": "landings",
     "sent_back": "sent back",
     "started": "runs",
+    "placed": "on workers",
     "incident": "incidents",
 }
 
@@ -48,11 +51,13 @@ def main(arguments=None):
         print("Every invariant held.")
         return 0
     began, totals, broken = time.monotonic(), Counter(), defaultdict(list)
+    unreached = set(get_args(Phase))
     seeds = range(options.seed, options.seed + options.days)
     with ProcessPoolExecutor(options.jobs) if options.jobs > 1 else nullcontext() as pool:
         days = (pool.map if pool else map)(partial(simulate, story=options.story), seeds)
         for done, day in enumerate(days, 1):
             totals += day.counts
+            unreached.difference_update(day.phases)
             if day.failure:
                 if day.invariant not in broken:
                     print(day.failure, end="\n\n", flush=True)
@@ -61,6 +66,7 @@ def main(arguments=None):
                 print(f"{done:,} of {options.days:,} town-days", flush=True)
     figures = ", ".join(f"{totals[kind]:,} {name}" for kind, name in _TOTALS.items())
     print(f"{options.days:,} town-days in {time.monotonic() - began:.0f} s: {figures}")
+    print(f"Phases that no item reached: {', '.join(sorted(unreached)) or 'none'}.")
     for invariant, failed in broken.items():
         print(f"BROKEN: {invariant}; seeds {' '.join(map(str, failed))}")
     if not broken:

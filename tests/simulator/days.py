@@ -26,6 +26,7 @@ _TIMINGS = {
 class Day(NamedTuple):
     seed: int
     counts: Counter
+    phases: list
     # Both empty for a day that went well.
     invariant: str = ""
     failure: str = ""
@@ -44,6 +45,8 @@ def _draw_town(seed):
     if random.random() < 0.5:
         changed = [key for key in _TIMINGS if random.random() < 0.5]
         lines += [f"{key} = {random.choice(_TIMINGS[key])}" for key in changed]
+    lines += [f'rigs.{rig}.review = "agent"' for rig in rigs if random.random() < 0.4]
+    lines += [f'rigs.{rig}.answer_within = "1h"' for rig in rigs if random.random() < 0.5]
     machines = 0
     if seed % 4 == 3:
         machines = random.randint(1, 4)
@@ -106,7 +109,7 @@ def simulate(seed, story=40):
             invariant, cause = "no rule raises", traceback.format_exc()
         else:
             town.counts["steps"] = town.clock.steps
-            return Day(seed, town.counts)
+            return Day(seed, town.counts, sorted(town.phases))
     again = f"python -m tests.simulator --seed {seed} --days 1 --story 400"
     failure = f"{town.story(story)}\nseed {seed} breaks: {cause}\nSee it again: {again}"
-    return Day(seed, town.counts, invariant, failure)
+    return Day(seed, town.counts, sorted(town.phases), invariant, failure)

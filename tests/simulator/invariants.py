@@ -140,7 +140,7 @@ class Invariants:
         """Whether only a person can help it."""
         town = self._town
         asks = any(p.item == item.id and getattr(p, "asking", False) for p in town.live)
-        return bool(asks or item.blocked_reason or town.curse_on(item.id))
+        return bool(asks or item.phase == "asking" or item.blocked_reason or town.curse_on(item.id))
 
     def _is_explained(self, item):
         town = self._town

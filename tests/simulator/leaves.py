@@ -83,7 +83,10 @@ class _UnreliableStore:
                 process.knows_work = self._town.store_is_up
             if not self._town.store_is_up:
                 raise StoreError("the store is away")
-            return getattr(self._town.store, name)(*arguments, **options)
+            result = getattr(self._town.store, name)(*arguments, **options)
+            if name == "update" and result:
+                self._town.phases.add(result.phase)
+            return result
 
         return call
 

@@ -7,7 +7,7 @@ from gtd.base.errors import GtdError
 from gtd.town import addresses, holds, rigs
 from gtd.town.addresses import MAYOR
 from gtd.wire.messages import Look
-from gtd.work import items
+from gtd.work import attempts, items, questions
 from gtd.work.options import Options
 from tests.simulator.machine import HOUR, MIN, Process
 
@@ -43,9 +43,14 @@ class Operator:
     def _sling(self, curse, rig):
         town, random, context = self._town, self._random, self._context
         others = [item.id for item in context.store.work().items]
+        rig = rig or random.choice(town.rigs)
+        if not curse and town.settings.rig(rig).agent_reviews and random.random() < 0.2:
+            attempts.add(context, rig, "Do it.", 2, after=(), options=Options(), delay=None)
+            context.daemon.hint(Look(addresses.witness(rig)))
+            return
         item = items.add(
             context,
-            rig or random.choice(town.rigs),
+            rig,
             "Do it.",
             steps=["A step."] * random.choice((0, 0, 0, 2, 3)),
             after=[random.choice(others)] if others and random.random() < 0.2 else [],
@@ -141,7 +146,12 @@ class Operator:
             if run.address == alert.agent and getattr(run, "asking", False):
                 town.disturb("answer", run.address)
                 run.answer()
-        if alert.item and (item := items.get(self._context, alert.item)).blocked_reason:
+        item = alert.item and items.get(self._context, alert.item)
+        if item and item.phase == "asking":
+            town.disturb("answer", item.id)
+            questions.answer(self._context, item, "This one.")
+            self._context.daemon.hint(Look(addresses.witness(item.rig)))
+        elif item and item.blocked_reason:
             town.disturb("retry", item.id)
             items.retry(self._context, item)
             self._context.daemon.hint(Look(addresses.witness(item.rig)))

@@ -29,7 +29,7 @@ from tests.simulator.repository import Repository
 from tests.simulator.runs import LocalSite
 
 _IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
-_STAGES = {"prepare": workers.Preparation, "finish": workers.Check}
+_STAGES = {"prepare": workers.Preparation, "finish": workers.Check, "review": workers.Reviewer}
 _ROLES = {
     "deacon": supervisors.Watcher,
     "witness": supervisors.Watcher,
@@ -74,7 +74,7 @@ class Town:
         self.processes, self.runs, self.live = {}, {}, []
         self.effort, self.commits, self.done, self.checked = {}, Counter(), set(), set()
         self.curses, self.unlucky_until, self.rig_changed_at = {}, {}, {}
-        self.disturbances = 0
+        self.disturbances, self.phases = 0, set()
         self.store_back_at = self.api_back_at = self.tests_back_at = 0.0
         # Of the rigs that land.
         self.repositories, self.flaked = {}, set()

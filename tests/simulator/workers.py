@@ -12,9 +12,11 @@ from gtd.git import origin
 from gtd.landing import trials
 from gtd.landing.rules import Trial
 from gtd.runs.results import Result
+from gtd.runtimes.contract import Asked
 from gtd.town import addresses, records, rigs, tasks
 from gtd.town.tasks import GATE_OPEN
-from gtd.work import integration, queue, source
+from gtd.town.units import rfc3339
+from gtd.work import attempts, integration, queue, source
 from tests.simulator.leaves import BASE_COMMIT, head_of
 from tests.simulator.machine import FOREVER, MIN
 from tests.simulator.repository import passes
@@ -24,7 +26,7 @@ from tests.simulator.runs import Run
 class Polecat(Run):
     """Any program: its output is progress, and it may finish by just exiting."""
 
-    MISHAPS = ("hang", "dawdle", "dawdle", "handoff")
+    MISHAPS = ("hang", "dawdle", "dawdle", "handoff", "leave_question")
     _deaf = False
 
     def life(self):
@@ -97,6 +99,13 @@ class Polecat(Run):
     def _handoff(self):
         self.progressing = False
         self.report(handoff=True)
+        self.wait(FOREVER)
+
+    def _leave_question(self):
+        """As by `gtctl ask`."""
+        question = Result(time=rfc3339(self.clock.wall()), questions=(Asked("Which?"),))
+        self.site.leave_result(self, question, lambda: None)
+        self.report(done=True)
         self.wait(FOREVER)
 
     def hear_nudge(self, nudge, way):
@@ -213,8 +222,10 @@ class Preparation(Run):
         if curse and curse.kind == "set-up":
             records.save(self.folder.result, Result(failed=True, summary="its set-up failed"))
         else:
-            worktree = Path(self.town.store.item(self.item).worktree)
-            (worktree / ".git").mkdir(parents=True, exist_ok=True)
+            item = self.town.store.item(self.item)
+            (Path(item.worktree) / ".git").mkdir(parents=True, exist_ok=True)
+            if item.adopts:
+                self.town.commits[item.id] = self.town.commits[item.picked]
             records.save(self.folder.result, Result(start=self._place_branch()))
 
     def _place_branch(self):
@@ -247,6 +258,22 @@ class Check(Run):
             self.end(1)
         self.town.checked.add(self._head)
         self.leave_done(Result(verified=self._head))
+
+
+class Reviewer(Run):
+    """Picks any attempt that has passed, or objects to one change in five."""
+
+    def life(self):
+        town, item = self.town, self.town.store.item(self.item)
+        self.wait(self.random.uniform(1, 2 * MIN))
+        if item.phase == "choosing":
+            passed = [other.passed_at for other in attempts.passed(item, town.store.work(item.rig))]
+            result = Result(failed=not passed, verified=self.random.choice(passed or [""]))
+        else:
+            result = Result(town.happens(0.2), "Think again.", verified=item.claimed_commit)
+        if result.failed:
+            town.disturb("a reviewer objects", self.address)
+        records.save(self.folder.result, result)
 
 
 class Tester(Run):
