@@ -91,6 +91,11 @@ class RunDir:
         return self.path / "carried.json"
 
     @property
+    def awaited(self) -> Path:
+        """Exists while the worker of a run that is over may have work to bring back."""
+        return self.path / "awaited"
+
+    @property
     def parcels(self) -> Path:
         """Files on their way to or from the worker."""
         return self.path / "parcels"

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple
 
@@ -16,6 +17,9 @@ from gtd.runtimes.driver.reader import CONVERSATION
 from gtd.work.workspace import Workspace
 
 Folder = Literal["sessions", "spool"]
+
+# Of one conversation. An agent can put anything among those files.
+_MOST_BYTES, _MOST_FILES = 128 * 1024 * 1024, 500
 
 
 class _Copied(NamedTuple):
@@ -43,6 +47,20 @@ def write(places: dict[Folder, Sessions], piece: Piece) -> None:
     files.write_below(place.top, place.folder / name.relative_to("/"), piece.offset, piece.data)
 
 
+class Receiver:
+    """Writes what a worker sends, within the limits."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[tuple[str, str], int] = {}
+
+    def write(self, places: dict[Folder, Sessions], piece: Piece) -> None:
+        sizes = self._sizes | {(piece.folder, piece.name): piece.offset + len(piece.data)}
+        if len(sizes) > _MOST_FILES or sum(sizes.values()) > _MOST_BYTES:
+            raise RefusedError(f"a conversation has at most {_MOST_FILES} files, and 128 MiB")
+        write(places, piece)
+        self._sizes = sizes
+
+
 class Copier:
     """Knows what the other side has."""
 
@@ -51,13 +69,18 @@ class Copier:
 
     def news(self, places: dict[Folder, Sessions]) -> Iterator[Piece]:
         """A file counts as copied once the piece after its last is asked for."""
+        room = _MOST_BYTES
         for folder, place in places.items():
-            for path in (p for pattern in place.patterns for p in place.folder.glob(pattern)):
+            found = (path for pattern in place.patterns for path in place.folder.glob(pattern))
+            for path in islice(found, _MOST_FILES // len(places)):
                 before, data = self._copied.pop(path, _Copied()), None
                 with suppress(OSError):
-                    if (changed := path.lstat().st_mtime_ns) != before.changed:
-                        with files.open_below(place.top, path) as file:
-                            data = file.read()
+                    size, changed = (stamp := path.lstat()).st_size, stamp.st_mtime_ns
+                    if size <= room:
+                        room -= size
+                        if changed != before.changed:
+                            with files.open_below(place.top, path) as file:
+                                data = file.read(size)
                 if data is None:
                     self._copied[path] = before
                     continue

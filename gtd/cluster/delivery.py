@@ -1,6 +1,7 @@
 """Sending a run's output, conversation and work home from a worker."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -21,7 +22,7 @@ from gtd.town import records
 _NOTHING = type(None)
 # Of a flood, only the end is worth the traffic.
 _MOST_BEHIND = 4 * PART
-_SALVAGE_PATIENCE = 10.0
+_SALVAGE_PATIENCE, _SALVAGE_GAP = 10.0, 3600.0
 _MOST_LOOKED_AT = 1000
 
 
@@ -61,7 +62,7 @@ class Delivery:
         town, run = outpost.town, stay.ticket.run
         self._folder, self._space = town.run(run), outpost.space(stay.away.branch)
         self._logs = [_Tail(town.run(name).log) for name in (setup_run(run), run)]
-        self._events, self._printed = _Tail(town.events), 0
+        self._events, self.printed = _Tail(town.events), 0
         self._copier = conversation.Copier()
         self._saved = Save(stay.saved)
         self._stamps = self._look()
@@ -73,15 +74,12 @@ class Delivery:
     def _places(self, session: str) -> dict[conversation.Folder, Sessions]:
         return conversation.folders(self._space, self._stay.away, session, self._folder.spool)
 
-    def send_output(self) -> bool:
-        """True if there was any."""
-        before = self._printed
+    def send_output(self) -> None:
         for data in (data for log in self._logs for data in log.news()):
-            self._uplink.call(Write(self._printed, data), _NOTHING)
-            self._printed += len(data)
+            self._uplink.call(Write(self.printed, data), _NOTHING)
+            self.printed += len(data)
         for data in self._events.news():
             self._uplink.call(Write(events=data), _NOTHING)
-        return self._printed > before
 
     def send_conversation(self) -> None:
         evidence = records.load_if_readable(self._folder.evidence, Evidence)
@@ -129,10 +127,14 @@ class Delivery:
         """Returns the items whose outposts on this machine are no longer needed."""
         root = self._outpost.town.root
         others = tuple(path.name for path in root.parent.glob("[!.]*") if path != root)
-        end = End(exit_record, files.read_capped(self._folder.evidence), others[:_MOST_LOOKED_AT])
-        closed = self._uplink.call(end, list[str])
-        self._outpost.note(has_ended=is_saved)
-        return closed
+        evidence = files.read_capped(self._folder.evidence)
+        self._outpost.note(is_unsaved=not is_saved)
+        end = End(exit_record, is_saved, evidence, others[:_MOST_LOOKED_AT])
+        return self._uplink.call(end, list[str])
+
+    def warn_of_what_stays(self) -> None:
+        if found := self._space.do(snapshots.left_behind, self._space.branch):
+            self._outpost.warn(f"{self._space.path} has what does not travel: {', '.join(found)}")
 
 
 def salvage(outpost: Outpost) -> None:
@@ -141,9 +143,11 @@ def salvage(outpost: Outpost) -> None:
     If the town has given that run up, it keeps the work on a side branch.
     """
     stay = outpost.stay
-    if stay is None or stay.has_ended:
+    if stay is None:
         return
     outpost.end_leftovers()
+    if not stay.is_unsaved:
+        return
     uplink = Uplink(stay.ticket, _SALVAGE_PATIENCE)
     try:
         with suppress(GtdError, OSError):
@@ -162,9 +166,20 @@ def tidy(own: Outpost, closed: list[str]) -> None:
     for other in map(Outpost, own.town.root.parent.glob("[!.]*")):
         with suppress(GtdError, OSError):
             stay = other.stay
-            if other.item != own.item and (other.item in closed or (stay and not stay.has_ended)):
+            is_spent = other.item in closed and not (stay and (stay.is_kept or stay.is_unsaved))
+            is_due = stay and stay.is_unsaved and time.time() >= stay.salvage_at
+            if other.item != own.item and (is_spent or is_due):
                 with locks.locked(other.lock, 0):
-                    salvage(other)
-                    if other.item in closed and ((stay := other.stay) is None or stay.has_ended):
-                        other.remove()
-                        other.lock.unlink()
+                    _clear_out(other, is_closed=other.item in closed)
+
+
+def _clear_out(outpost: Outpost, *, is_closed: bool) -> None:
+    outpost.note(salvage_at=time.time() + _SALVAGE_GAP)
+    salvage(outpost)
+    if not is_closed or ((stay := outpost.stay) and stay.is_unsaved):
+        return
+    if outpost.stranded():
+        outpost.note(is_kept=True)
+    else:
+        outpost.remove()
+        outpost.lock.unlink()

@@ -13,12 +13,12 @@ import traceback
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
 from gtd import __version__
-from gtd.base import identity, lines, locks
+from gtd.base import files, identity, lines, locks
 from gtd.base.clock import SYSTEM_CLOCK
 from gtd.base.errors import GtdError, RefusedError, exit_on_error
 from gtd.base.lines import Peer
@@ -33,7 +33,7 @@ from gtd.cluster.remote_run import RemoteRun
 from gtd.context import last_good_settings
 from gtd.runs.nomad import Gateway, Remote, lease
 from gtd.runs.nomad.jobs import ClusterKey
-from gtd.runs.record import Exit, Place
+from gtd.runs.record import Cause, Exit, Place
 from gtd.town import addresses, paths, records
 from gtd.town.paths import Town, find_town
 from gtd.town.units import duration
@@ -44,6 +44,8 @@ _CHECK_EVERY, _FLUSH_EVERY = 1.0, 0.02
 # Whoever has started us gets this long to connect.
 _FIRST_CALLER = 10.0
 _CALLS_KEPT, _LARGEST_KEPT = 8, 64 * 1024
+# A worker makes one call at a time, and one for its agent's `gtctl`.
+_CALLS_AT_ONCE = 2
 _OPEN_FILES = 65536
 
 
@@ -58,15 +60,16 @@ class _Gateway:
         self._town, self._lock = town, lock
         self._loop = loop = Loop(SYSTEM_CLOCK, selectors.DefaultSelector())
         inbox, key = Inbox(loop), _key_of(town)
-        self._pool = Pool(inbox, _THREADS)
+        # Packing a long history must hold up no save.
+        self._pool, self._errands = Pool(inbox, _THREADS), Pool(inbox, _THREADS)
         self._runs: dict[str, RemoteRun] = {}
-        # Those that are over, while their worker may call. The keys of the fenced stay good.
+        # Those that are over, while their worker may call. A key stays good while work is awaited.
         self._over: dict[str, RemoteRun] = {}
-        self._fenced: dict[str, str] = {}
+        self._awaited: dict[str, str] = {}
         self._placing = Placing(town, key, loop, inbox, self._runs, self._end)
         self._callers: list[Peer] = []
         self._watchers: set[Peer] = set()
-        self._awaited_until = loop.now + _FIRST_CALLER
+        self._caller_due = loop.now + _FIRST_CALLER
         self._is_ending = False
         settings = last_good_settings(town).nomad
         self._door = Door(settings.listen or settings.advertise or "0", key.secret, self._run_of)
@@ -91,6 +94,7 @@ class _Gateway:
                 loop.run_once(wait=not self._door.has_input())
         self._door.close()
         self._pool.close()
+        self._errands.close()
 
     def _open_door(self) -> None:
         try:
@@ -110,8 +114,8 @@ class _Gateway:
                 # One that has no job yet gets it when a daemon asks.
                 if remote:
                     self._run_named(name)
-            elif remote and remote.fenced:
-                self._fenced[remote.key] = name
+            elif remote and folder.awaited.exists():
+                self._awaited[remote.key] = name
 
     def _new(self, name: str) -> RemoteRun:
         return RemoteRun(self._town, name, self._loop, self._to_worker, self._to_daemon)
@@ -127,7 +131,7 @@ class _Gateway:
 
     def _run_of(self, key: str) -> str | None:
         known = (*self._runs.values(), *self._over.values())
-        name = next((run.id for run in known if run.remote.key == key), self._fenced.get(key))
+        name = next((run.id for run in known if run.remote.key == key), self._awaited.get(key))
         return name if name and self._town.run(name).remote.exists() else None
 
     def _check(self) -> None:
@@ -142,12 +146,12 @@ class _Gateway:
         elif not (locks.is_file_of(town.gateway_lock, self._lock) and town.gateway_socket.exists()):
             self._is_ending = True  # The daemon starts another.
         elif not (self._callers or self._runs or self._placing.pool.busy):
-            self._is_ending |= now >= self._awaited_until
+            self._is_ending |= now >= self._caller_due
 
     # The daemon, and `gtctl down`.
 
     def _accept(self, listener: socket.socket) -> None:
-        peer, self._awaited_until = Peer(listener.accept()[0]), 0.0
+        peer, self._caller_due = Peer(listener.accept()[0]), 0.0
         self._callers.append(peer)
         self._loop.watch(peer.fileno(), partial(self._read, peer))
 
@@ -220,13 +224,15 @@ class _Gateway:
             self._watch_lease(run)
         elif isinstance(message, messages.Stream):
             run.streams.take(message)
-        elif list(run.calls.values()).count(None) >= _CALLS_KEPT:
+        elif list(run.calls.values()).count(None) >= _CALLS_AT_ONCE:
             raise RefusedError("too many calls at once")
         elif isinstance(message, messages.End):
             self._take_end(run, request, message)
         else:
             run.calls[request.call] = None
-            self._pool.do(partial(home.answer, message), partial(self._answered, run, request))
+            is_errand = isinstance(message, messages.Pack | messages.Command)
+            pool = self._errands if is_errand else self._pool
+            pool.do(partial(home.answer, message), partial(self._answered, run, request))
 
     def _claim(self, run: RemoteRun, claim: messages.Claim) -> float:
         """Nomad may start a task again, as in a drain. Only the first start gets the run."""
@@ -251,7 +257,12 @@ class _Gateway:
         error = outcome.exception()
         if error and not isinstance(error, GtdError | OSError):
             traceback.print_exception(error)
-        self._reply(run, request, None if error else outcome.result(), str(error or ""))
+        self._reply(
+            run,
+            request,
+            None if error else outcome.result(),
+            (str(error) or repr(error)) if error else "",
+        )
         if not run.is_ending:
             run.take_evidence()
 
@@ -279,7 +290,7 @@ class _Gateway:
             why = "has been silent for the whole lease"
             why = why if run.task_ended is None else "has ended its task without a word"
             self._end(
-                run, Exit(stop=run.remote.stop or "lost", reason=f"{host} {why}"), fenced=True
+                run, Exit(stop=run.remote.stop or "lost", reason=f"{host} {why}"), awaited=True
             )
             return
         if state == "unreachable":
@@ -298,20 +309,26 @@ class _Gateway:
         assert run.home
         if not run.is_ending:
             run.take_evidence(message.evidence)
-        reason = one_line(message.exit.reason, 500)
-        self._end(run, msgspec.structs.replace(message.exit, reason=reason))
+        told = message.exit
+        stop = told.stop if told.stop in get_args(Cause) else ""
+        status = told.status if told.status is None or abs(told.status) < 256 else 1
+        plain = Exit(status, stop, reason=one_line(told.reason, 500))
+        self._end(run, plain, awaited=not message.is_saved)
+        if message.is_saved:
+            self._awaited.pop(run.remote.key, None)
+            run.folder.awaited.unlink(missing_ok=True)
         run.calls[request.call] = None
-        self._pool.do(partial(run.home.closed_among, message.items), answer)
+        self._errands.do(partial(run.home.closed_among, message.items), answer)
 
-    def _end(self, run: RemoteRun, exit_record: Exit, *, fenced: bool = False) -> None:
+    def _end(self, run: RemoteRun, exit_record: Exit, *, awaited: bool = False) -> None:
         if run.is_ending:
             return
         run.is_ending = True
         run.close_socket()
-        if fenced:
-            self._fenced[run.remote.key] = run.id
+        if awaited:
+            self._awaited[run.remote.key] = run.id
             with suppress(OSError):
-                run.note(fenced=True)
+                files.replace(run.folder.awaited, b"", durable=True)
         self._record_end(run, exit_record)
 
     def _record_end(self, run: RemoteRun, exit_record: Exit) -> None:

@@ -5,6 +5,7 @@ other. These calls are slow, and the gateway makes them in threads.
 """
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -36,7 +37,8 @@ from gtd.town.events import events_in
 from gtd.town.paths import Town
 from gtd.town.records import Value
 from gtd.town.settings import Roles, Settings
-from gtd.work import workspace
+from gtd.town.units import rfc3339
+from gtd.work import questions, workspace
 from gtd.work.stages.prepare import copy_source
 from gtd.work.workspace import Workspace
 
@@ -62,6 +64,7 @@ class Home:
         # The end and a save never overlap, so nothing counts that comes after the end.
         self._lock = threading.Lock()
         self._printed, self._events = 0, 0
+        self._conversation = conversation.Receiver()
 
     @cached_property
     def _context(self) -> Context:
@@ -195,7 +198,7 @@ class Home:
         if news.pieces:
             places = conversation.folders(self._space, self._away, news.session, self._folder.spool)
             for piece in news.pieces:
-                conversation.write(places, piece)
+                self._conversation.write(places, piece)
 
     def _emit(self, kind: str, reason: str, **details: str) -> None:
         job = self._job
@@ -219,7 +222,8 @@ class Home:
         self._note(arrived=save.snapshot)
         self._restore()
         if save.result:
-            records.save(self._folder.result, save.result, durable=True)
+            questions.check(save.result.questions)
+            records.save(self._folder.result, _plain(save.result), durable=True)
         if save.handoff is not None:
             results.leave_note(self._town, job.address, self._run, job.task, save.handoff)
 
@@ -247,8 +251,10 @@ class Home:
             if not self._folder.exit.exists():
                 try:
                     self._restore()
-                except GtdError as error:
-                    with suppress(GtdError):  # The snapshot's own ref still has it.
+                except Exception as error:
+                    if isinstance(error, OSError) and files.is_disk_full(error):
+                        raise
+                    with suppress(GtdError, OSError):  # The snapshot's own ref still has it.
                         self._keep_aside(self._carried.arrived, f"its workspace refused: {error}")
                 # The worker's clock may be wrong.
                 records.save(
@@ -292,6 +298,13 @@ class Home:
                     child.wait(1)
                 child.kill()
                 child.wait()
+
+
+def _plain(result: results.Result) -> results.Result:
+    """Within the limits that `gtctl` keeps, and with the town's time."""
+    if not re.fullmatch("[0-9a-f]{0,64}", result.verified):
+        raise RefusedError("its result names no commit")
+    return replace(result, summary=clip(result.summary, results.MAX_NOTE), start="", time=rfc3339())
 
 
 def _contents(paths: dict[str, Path]) -> dict[str, File]:

@@ -97,6 +97,8 @@ class End(Message, frozen=True):
     """None of the run's processes is left. The reply has those of `items` that are closed."""
 
     exit: Exit
+    # If not, the key stays good for bringing the rest later.
+    is_saved: bool = False
     evidence: bytes = b""
     items: Annotated[tuple[Name, ...], msgspec.Meta(max_length=1000)] = ()
 

@@ -42,15 +42,21 @@ _TIPS_OFFERED = 20
 
 
 class Stay(Value, frozen=True):
-    """The outpost's last run. Until it has ended, it may hold work that the town lacks."""
+    """The outpost's last run."""
 
     ticket: Ticket
     away: Away
     base_commit: str
     # The last snapshot that the town has confirmed.
     saved: str
+    is_new: bool = False
     is_set_up: bool = False
-    has_ended: bool = False
+    # From the program's start until the town has confirmed its last snapshot.
+    is_unsaved: bool = False
+    # No other item's run tries to send that work home before this time.
+    salvage_at: float = 0.0
+    # Its item is closed, but it holds work that no snapshot carries.
+    is_kept: bool = False
 
 
 def rigs_folder(ticket: Ticket) -> Path:
@@ -89,18 +95,34 @@ class Outpost:
         if live := [agent for agent in saved_agents(self.town, []).values() if agent.live]:
             self.context.executor.stop(self.context.settings, live, "lost")
 
+    def warn(self, text: str) -> None:
+        self.context.events.emit("warning", "", f"on {os.environ['GT_WORKER']}, {text}")
+
+    def stranded(self) -> list[str]:
+        """What would be lost with the outpost, or may be: edits that the town has count too."""
+        space = self.space(stay.away.branch) if (stay := self.stay) else None
+        if space is None or not worktrees.is_complete(space.path):
+            return []
+        return space.do(snapshots.left_behind, space.branch) + space.unsaved()
+
     def remove(self) -> None:
         self._stay.unlink(missing_ok=True)
         files.remove_tree(self.town.root)
 
-    def receive(self, ticket: Ticket, order: Order, uplink: Uplink) -> None:
+    def receive(self, ticket: Ticket, order: Order, uplink: Uplink) -> Stay:
         """Bring the outpost to the state in which the item has left the town."""
         town, away, before = self.town, order.away, self.stay
         is_sandboxed = town.sandbox(self._rig, self.item).mark.exists()
-        if not before or is_sandboxed != order.settings.rig(self._rig).sandbox.enabled:
-            self._start_afresh(before)
+        wants_sandbox, kept = order.settings.rig(self._rig).sandbox.enabled, None
+        if before and (before.is_unsaved or is_sandboxed != wants_sandbox):
+            if before.is_unsaved or self.stranded():
+                kept = town.root.rename(town.root.with_name(f".kept-{before.ticket.run}"))
             before = None
+        if before is None:
+            files.remove_tree(town.root)
         self._lay_out(order)
+        if kept:
+            self.warn(f"an earlier run's work could not be sent home, and stays in {kept}")
         self._fill_cache(order, uplink)
         repo = self._repository(order)
         taken, arrived = (snapshots.ref_of(self.item, name) for name in ("taken", "arrived"))
@@ -126,14 +148,11 @@ class Outpost:
         if order.is_trusted and not space.is_sandboxed:
             with locks.locked(self._cache.with_name(".trust"), _CACHE_WAIT):
                 runtime_of(away.role).record_trust(away.role, repo.where)
-        stay = Stay(replace(ticket, env={}), away, order.base_commit, order.snapshot, is_set_up)
+        stay = Stay(
+            replace(ticket, env={}), away, order.base_commit, order.snapshot, not before, is_set_up
+        )
         records.save(self._stay, stay, durable=True)
-
-    def _start_afresh(self, before: Stay | None) -> None:
-        """Work that has not reached the town is moved aside, never deleted."""
-        if before and not before.has_ended:
-            self.town.root.rename(self.town.root.with_name(f".kept-{before.ticket.run}"))
-        files.remove_tree(self.town.root)
+        return stay
 
     def _lay_out(self, order: Order) -> None:
         town, settings = self.town, order.settings
@@ -270,8 +289,8 @@ def set_up(address: str) -> None:
     assert stay
     space = outpost.space(stay.away.branch)
     try:
-        if warning := prepare.set_up(space, is_new=False):
-            outpost.context.events.emit("warning", address, warning)
+        if warning := prepare.set_up(space, is_new=stay.is_new):
+            outpost.warn(warning)
     except prepare.SetupError as error:
         repo = space.repo
         start = repo.commit(stay.away.start) if stay.away.start else ""
@@ -280,7 +299,7 @@ def set_up(address: str) -> None:
             raise
         # The agent's own edits may be the cause, and only the agent can mend those.
         print(f"gtd: warning: {error}", flush=True)
-        outpost.context.events.emit("warning", address, f"on a worker, {error}")
+        outpost.warn(str(error))
     else:
         outpost.note(is_set_up=True)
 

@@ -95,6 +95,7 @@ class RemoteRun:
             self.post(Renewal(0.0, "lost"))
             return
         self.heard, host = self._loop.now, self.remote.place.host
+        self.task_ended = None
         self.take_evidence(beat.evidence)
         if self._reported and self._listener is None:
             with suppress(OSError):
@@ -107,7 +108,8 @@ class RemoteRun:
         """A result counts only once it is here, with the work that it speaks of."""
         if 0 < len(data) <= _LARGEST_EVIDENCE:
             reported = msgspec.json.decode(data, type=Evidence)
-            if self._reported is None or reported.seq >= self._reported.seq:
+            fits = len(lines.encode(msgspec.to_builtins(reported))) <= _LARGEST_EVIDENCE
+            if fits and (self._reported is None or reported.seq >= self._reported.seq):
                 self._reported = reported
         if self._reported is None:
             return

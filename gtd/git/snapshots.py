@@ -176,11 +176,24 @@ def keep_aside(repo: Git, item: str, snapshot: str) -> str:
     return name
 
 
+def left_behind(tree: Git, branch: str) -> list[str]:
+    """Commits that no snapshot has, in a repository that holds one item alone."""
+    carried = [commit for commit in (tree.commit("HEAD"), tree.commit(branch)) if commit]
+    found = [
+        f"the branch {ref.removeprefix('refs/heads/')}"
+        for ref, tip in tree.refs("refs/heads").items()
+        if tip not in carried and tree("rev-list", "-1", tip, "--not", "--remotes", *carried, "--")
+    ]
+    return found + (["a stash"] if tree.commit("refs/stash") else [])
+
+
 def pack(repo: Git, bundle: Path, refs: list[str], known: list[str]) -> None:
     """Write the refs into a bundle, without what the receiver has: the `known` commits."""
     bundle.parent.mkdir(0o700, parents=True, exist_ok=True)
     bundle.with_name(f"{bundle.name}.lock").unlink(missing_ok=True)
-    lacking = (f"^{commit}" for commit in known if commit and repo.has(commit))
+    shared = [commit for commit in known if commit and repo.has(commit)]
+    # An earlier snapshot is no ancestor, so its files are left out only by naming its tree.
+    lacking = (f"^{commit}{part}" for commit in shared for part in ("", "^{tree}"))
     repo("bundle", "create", "--quiet", str(bundle), *refs, *lacking)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from gtd.base import files, locks
 from gtd.base.errors import GtdError
+from gtd.base.rundir import RunDir
 from gtd.base.text import count
 from gtd.context import Context
 from gtd.git import origin, repositories, spares, submodules, unsaved, worktrees
@@ -274,6 +275,6 @@ def _old_runs(context: Context, cutoff: float) -> list[Path]:
         path
         for group in ended.values()
         for newer, (changed, path) in enumerate(sorted(group, reverse=True))
-        if (changed < cutoff or newer >= _MOST_ENDED_RUNS)
+        if (changed < cutoff or (newer >= _MOST_ENDED_RUNS and not RunDir(path).awaited.exists()))
         and context.clock.wall() - changed > _TEMP_AGE
     ]

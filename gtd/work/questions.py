@@ -26,6 +26,7 @@ _KEPT = 32_000
 # An agent that asks again after this many unanswered rounds of questions will not decide.
 _MOST_UNANSWERED = 5
 _LOCK_WAIT = 30.0
+_TOO_MANY = f"ask 1 to {MAX_AT_ONCE} questions at once. Keep the others for later."
 
 
 def of_tool_call(run: OwnRun, call: str) -> list[Asked]:
@@ -36,16 +37,22 @@ def of_tool_call(run: OwnRun, call: str) -> list[Asked]:
         raise UsageError(f'that call cannot be read: {error}. Run: gtctl ask "question"') from None
 
 
-def ask(run: OwnRun, asked: Sequence[Asked]) -> None:
-    """Leave the questions as the run's result. Further ones of the same run are added."""
-    if not run.item:
-        raise UsageError(f"{run.address} has no item. To reach a person: gtctl escalate TEXT")
+def check(asked: Sequence[Asked]) -> None:
+    if len(asked) > MAX_AT_ONCE:
+        raise UsageError(_TOO_MANY)
     for question in asked:
         checked_text(question.text, "question", MAX_QUESTION)
         if len(question.options) > MAX_OPTIONS:
             raise UsageError(f"a question has at most {MAX_OPTIONS} options. Give fewer.")
         for option in question.options:
             checked_text(option, "option", MAX_OPTION)
+
+
+def ask(run: OwnRun, asked: Sequence[Asked]) -> None:
+    """Leave the questions as the run's result. Further ones of the same run are added."""
+    if not run.item:
+        raise UsageError(f"{run.address} has no item. To reach a person: gtctl escalate TEXT")
+    check(asked)
     # A model may make several calls at once.
     with locks.locked(run.town.named_lock("ask", run.address), _LOCK_WAIT):
         earlier = results.require_intact_result(run.town, run.id)
@@ -53,9 +60,7 @@ def ask(run: OwnRun, asked: Sequence[Asked]) -> None:
             raise GtdError(f"{run.item} is recorded as finished, so there is nothing to ask.")
         together = tuple(dict.fromkeys([*(earlier.questions if earlier else ()), *asked]))
         if not 0 < len(together) <= MAX_AT_ONCE:
-            raise UsageError(
-                f"ask 1 to {MAX_AT_ONCE} questions at once. Keep the others for later."
-            )
+            raise UsageError(_TOO_MANY)
         results.leave_result(run, Result(time=rfc3339(), questions=together))
 
 

@@ -48,3 +48,14 @@ def test_no_link_is_followed_on_either_side(tmp_path):
     with pytest.raises(OSError, match="symbolic links"):
         conversation.write(places(tmp_path / "home"), Piece("sessions", "s.jsonl", 0, b"x"))
     assert secret.read_text() == "mine"
+
+
+def test_a_huge_file_among_those_of_a_conversation_is_neither_sent_nor_taken(tmp_path):
+    (folder := tmp_path / "projects/x/s/a").mkdir(parents=True)
+    with (folder / "big").open("wb") as file:
+        file.truncate(200 * 1024**2)
+
+    assert list(conversation.Copier().news(places(tmp_path))) == []
+    with pytest.raises(RefusedError, match="at most"):
+        far = Piece("sessions", "s/a/big", 199 * 1024**2, b"x")
+        conversation.Receiver().write(places(tmp_path), far)

@@ -1,6 +1,7 @@
 """Machines, links and programs of a real Nomad cluster fail. No finished work is lost, and no item
 has two workers."""
 
+import shutil
 import signal
 
 import pytest
@@ -164,3 +165,20 @@ def test_a_drained_worker_hands_its_item_on_with_every_edit(town, cluster):
         assert town.closed(item).outcome == "done"
     assert in_repo(town, "show", f"gtd/{item}:a") == "draft"
     assert (len(town.marked("runs")), town.marked("twice")) == (2, [])
+
+
+def test_work_that_the_town_could_not_store_comes_home_later(town, cluster):
+    script = "if once first; then await go; commit precious; gtctl done; else commit second; fi"
+    only = {"constraints": ["node.unique.name = ant"], "lease": "10s"}
+    item, _ = at_work(town, cluster, script, **only)
+    parcels = town.paths.run(run := town.working(item)["run"]).parcels
+    town.run("stop", "shop/witness")
+    shutil.rmtree(parcels)
+    parcels.write_text("Nothing can be written below this, as on a full disk.")
+    town.allow("go")
+    assert "its work stays on ant" in town.event("ended", run=run)["reason"]
+
+    parcels.unlink()
+    town.kill(gateway_of(town))
+    town.run("start", "shop/witness")
+    assert in_repo(town, "show", f"{town.event('work_kept')['branch']}:precious") == "precious"

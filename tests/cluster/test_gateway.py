@@ -19,7 +19,8 @@ from gtd.cluster import curve, messages
 from gtd.cluster.curve import UnreachableError, Uplink
 from gtd.runs.nomad.jobs import Ticket
 from gtd.runs.record import Exit
-from gtd.runs.results import Result
+from gtd.runs.results import MAX_NOTE, Result
+from gtd.runtimes.contract import Asked
 from tests.support.town import PATIENCE, wait_for
 from tests.support.web import free_port
 
@@ -112,6 +113,31 @@ def test_a_key_serves_one_start_of_one_run_and_nothing_beyond_it(town, desk):
         with pytest.raises(RefusedError, match="given this run up"):
             command(uplink, "work", "show", item)
     assert not town.events("landed") and not town.paths.run(ticket.run).result.exists()
+
+
+def test_what_a_worker_says_is_held_to_the_limits_of_a_run_at_home(town, desk):
+    item, repo = town.up("shop").sling("true"), town.root / "shop/.repo.git"
+    (ticket,) = wait_for(lambda: desk.tickets)
+    with closing(Uplink(ticket, PATIENCE)) as uplink:
+        uplink.call(claim("first"), float)
+        uplink.call(messages.Pack(), type(None))
+        ref = f"refs/gtd/carried/{item}/taken"
+        same, about = (town.git(repo, "log", "-1", f"--format=%{part}", ref) for part in "HB")
+        with pytest.raises(RefusedError, match="question"):
+            uplink.call(messages.Save(same, Result(questions=(Asked("x" * 9999),))), type(None))
+        uplink.call(messages.Save(same, Result(True, "x" * 5_000_000)), type(None))
+
+        # No file can be a folder too, so this snapshot cannot be restored.
+        about = json.loads(about) | {"operation": {"MERGE_MSG": "", "MERGE_MSG/x": ""}}
+        parent, message = f"-p{about['head']}", f"-m{json.dumps(about)}"
+        odd = town.git(repo, "commit-tree", f"{ref}^{{tree}}", parent, message)
+        town.git(repo, "update-ref", f"refs/gtd/carried/{item}/arrived", odd)
+        with pytest.raises(RefusedError, match="MERGE_MSG"):
+            uplink.call(messages.Save(odd), type(None))
+        uplink.call(messages.End(Exit(1, stop="x" * 300_000)), list[str])
+
+    assert len(town.closed(item).summary) <= MAX_NOTE
+    assert "its workspace refused" in town.event("work_kept")["reason"]
 
 
 def test_a_port_that_is_taken_is_named_as_the_reason(town, desk):

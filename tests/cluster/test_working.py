@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from gtd import __version__
+from gtd.runs.nomad.jobs import town_id
 from tests.support import cluster as clusters
 from tests.support.claude import real_claude
 from tests.support.mock_api import TOKENS_PER_REPLY, bash, commit, done, held
@@ -61,7 +62,7 @@ def test_an_agent_on_a_worker_is_seen_and_spoken_to_as_any_other(town, cluster):
             gtctl work show $GT_HOOK --json >"$MARKS/shown"; gtctl down 2>"$MARKS/refused"
             gtctl ask "Which colour?"
         else
-            mark answer "$GT_ANSWER $(cat loose)"; commit loose; gtctl done
+            mark answer "$GT_ANSWER $(cat loose)"; await home; commit loose; gtctl done
         fi"""
     )
     row = town.working(item)
@@ -95,7 +96,12 @@ def test_an_agent_on_a_worker_is_seen_and_spoken_to_as_any_other(town, cluster):
     assert (tree / "loose").read_text() == "edit\n"
 
     only_on(town, "ant" if host == "bee" else "bee")
+    town.configure(rigs={"shop": {"verify": ["true"]}})
     town.run("answer", item, "blue")
+    wait_for(lambda: town.marked("answer"))
+    # Finished work is only checked, when its rig leaves the cluster.
+    town.configure(rigs={"shop": {"executor": "local"}})
+    town.allow("home")
     assert town.closed(item).outcome == "done"
     assert town.marked("answer") == ["blue edit"]
 
@@ -131,7 +137,8 @@ def test_claude_works_in_the_sandbox_and_goes_on_with_its_conversation_elsewhere
 
 
 def test_this_machine_is_filled_first_and_a_job_that_does_not_fit_is_queued(town, cluster):
-    town.configure(nomad={"local": 1, "memory": "1000GiB"}, rigs={"shop": {"setup": ["true"]}})
+    setup = ["sh", "-c", 'echo $GT_HOOK >>"$MARKS/set-up"']
+    town.configure(nomad={"local": 1, "memory": "1000GiB"}, rigs={"shop": {"setup": setup}})
     town.up("shop")
     here, away = (town.sling('await go; commit "$GT_HOOK"') for _ in range(2))
     assert town.running(here)["host"] is None
@@ -143,10 +150,29 @@ def test_this_machine_is_filled_first_and_a_job_that_does_not_fit_is_queued(town
 
     town.configure(rigs={"shop": {"executor": "local"}})
     town.running(away)
+    assert town.marked("set-up") == [here, away]
     town.allow("go")
     assert [town.closed(item).outcome for item in (here, away)] == ["done"] * 2
     wait_for(lambda: not cluster.jobs_of(town), "its job to be removed")
     wait_for(lambda: not any("gateway" in p.title for p in town.processes()), "the port to close")
+
+
+def test_a_failed_set_up_starts_no_agent_and_what_does_not_travel_is_not_deleted(town, cluster):
+    setup = ["sh", "-c", 'test -e "$MARKS/mended" || { echo x >lockfile; exit 1; }']
+    town.configure(rigs={"shop": {"setup": setup}}, restart={"backoff": "1s"})
+    only_on(town, "ant")
+    script = 'mark started "$(ls)"; git checkout -qb side; commit aside; git checkout -q -'
+    item = town.up("shop").sling(script)
+    wait_for(lambda: len(town.events("ended", cause="crash")) >= 2, "two failed set-ups")
+    assert "its set-up failed on ant" in town.event("ended", cause="crash")["reason"]
+    town.allow("mended")
+    town.closed(item)
+    assert town.marked("started") == ["README"]
+    assert "does not travel: the branch side" in town.event("warning", item=item)["reason"]
+
+    town.closed(town.sling("true"))
+    stay = cluster.workers["ant"].disk / f"home/.cache/gtd/{town_id(town.paths)}/shop/{item}"
+    wait_for(lambda: json.loads((stay / "stay.json").read_text())["is_kept"], "it to be spared")
 
 
 def test_a_worker_without_gtd_or_with_another_version_is_refused_by_name(town, cluster):

@@ -7,6 +7,7 @@ import pytest
 
 from gtd.git import snapshots
 from gtd.git.command import Git, GitError
+from tests.support.tools import ROOT, missing
 
 ITEM, BRANCH = "shop-1", "gtd/shop-1"
 
@@ -114,6 +115,25 @@ def test_what_somebody_has_edited_meanwhile_can_be_kept_aside(pair):
     kept = snapshots.keep_aside(there, ITEM, second.before)
     assert [there("show", f"{kept}:{name}") for name in ("a", "mine")] == ["edited", "committed"]
     assert snapshots.keep_aside(there, ITEM, second.before) == kept
+
+
+@pytest.mark.parametrize("git", ["old", "system", "new"])
+def test_an_edit_that_has_arrived_is_not_sent_again(pair, git, monkeypatch):
+    if git != "system":
+        if not (folder := ROOT / f".tools/git-{git}/bin").exists():
+            missing(f"the {git} git is not installed: .ci/install-tools")
+        monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+    here, there = pair
+    (here.where / "big").write_bytes(os.urandom(1_000_000))
+    first, restored = carry(here, there)
+    write(here, {"a": "changed\n"})
+    second, bundle = snapshots.take(here, ITEM, BRANCH), here.where.parent / "bundle"
+    ref = snapshots.ref_of(ITEM, "taken")
+
+    snapshots.pack(here, bundle, [ref], [here.commit("main"), first])
+    assert bundle.stat().st_size < 2000
+    snapshots.unpack(there, bundle, f"+{ref}:{snapshots.ref_of(ITEM, 'arrived')}")
+    assert snapshots.restore(there, ITEM, BRANCH, second, restored.after).after == second
 
 
 def test_no_other_branch_is_written(pair):

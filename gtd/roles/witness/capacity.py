@@ -54,8 +54,13 @@ class Capacity:
 
     def sends_away(self) -> bool:
         """Whether the item that is being hooked goes to a worker. This machine is filled first."""
+        goes = self._next_goes_away
         self._here -= 1
-        return self._settings.rig(self._seen.rig).executor == "nomad" and self._here < 0
+        return goes
+
+    @property
+    def _next_goes_away(self) -> bool:
+        return self._settings.rig(self._seen.rig).executor == "nomad" and self._here <= 0
 
     def over_budget(self, item: Item) -> waits.OverBudget | None:
         return budgets.reached(item, self._seen.spent, self._settings, self._seen.fleet.wall)
@@ -88,7 +93,8 @@ class Capacity:
             return waits.RigBroken(seen.rig, seen.broken)
         if seen.unusable and (name := self.fallback_for(item) or item.runtime) in seen.unusable:
             return waits.RigBroken(seen.rig, seen.unusable[name], name)
-        if seen.free_memory is not None and seen.free_memory < floor and not item.away:
+        is_away = self._next_goes_away if item.status == "open" else item.away
+        if seen.free_memory is not None and seen.free_memory < floor and not is_away:
             return waits.LowMemory(floor)
         if item.status == "open" and seen.spent.windows:
             item = replace(item, fallback=self.fallback_for(item))

@@ -9,7 +9,7 @@ from gtd.roles.witness.snapshot import Snapshot
 from gtd.runs import admission, backoff, health
 from gtd.runs.record import Agent, Limit
 from gtd.runtimes.contract import provider_of
-from gtd.store.model import Item, Phase, Work
+from gtd.store.model import Item, ItemChanges, Phase, Work
 from gtd.town import addresses
 from gtd.town.settings import Settings
 from gtd.town.units import duration, size
@@ -21,6 +21,7 @@ from gtd.work.waits import Readiness
 # Fetch, worktree, submodules and a wait for each lock.
 _GIT_STEPS = 6
 _REFUSALS = 2
+_AWAY_PHASES = ("working", "checking")
 STAGES: dict[Phase, Stage] = {
     "choosing": choose,
     "preparing": prepare,
@@ -351,10 +352,18 @@ class _Decision:
             self._wait(item.id, waits.Held(hold))
         elif gate and item.step and item.phase == "working":
             self._move(item, Verdict(Event.UNHOOKED, f"its next step is {waits.explain(gate)}"))
-        elif item.away and situation.rig.executor != "nomad" and item.phase != "reviewing":
-            self._move(item, Verdict(Event.UNHOOKED, "its rig no longer uses the cluster"))
+        elif item.away and situation.rig.executor != "nomad" and item.phase in _AWAY_PHASES:
+            self._bring_home(situation)
         elif not (item.phase == "working" and self._changes_hands(item, None)):
             self._start(situation)
+
+    def _bring_home(self, situation: Situation) -> None:
+        """Its workspace here has had no set-up, so it is prepared again. A claim is kept."""
+        changes: ItemChanges = {"away": False}
+        if situation.last and situation.last_purpose == prepare.PURPOSE:
+            changes["taken_run"] = situation.last.run.id
+        reason = "its rig no longer uses the cluster"
+        self._move(situation.item, Verdict(Event.WORKTREE_LOST, reason, changes))
 
     def _unfinished_before(self, item: Item) -> waits.Behind | None:
         """What this item follows, and was reopened or added by an edit before it has begun."""

@@ -47,8 +47,6 @@ class Remote(Value, frozen=True):
     claim: str = ""
     lease: float = 0.0
     stop: Cause | None = None
-    # The run was given up without a word from its worker, which may yet bring work back.
-    fenced: bool = False
 
 
 class Gateway(Value, frozen=True):

@@ -368,11 +368,11 @@ class Claude(Runtime):
     def sessions(self, role: RoleSettings, job: Assignment) -> Sessions:
         top = SandboxDir(job.sandbox).home if job.sandbox else setup.home(role)
         projects = top / (".claude/projects" if job.sandbox else "projects")
-        # Claude Code finds a session in any project's folder, and shortens a long name.
-        saved = next(projects.glob(f"*/{job.session}.jsonl"), None)
-        name = re.sub(r"[^A-Za-z0-9]", "-", os.path.realpath(job.cwd))[-_LONGEST_NAME:]
-        patterns = (f"{job.session}.jsonl", f"{job.session}/*/*")
-        return Sessions(top, saved.parent if saved else projects / name, patterns)
+        name = re.sub(r"[^A-Za-z0-9]", "-", os.path.realpath(job.cwd))
+        if len(name) > _LONGEST_NAME:  # Claude Code then cuts it, and adds a checksum.
+            saved = projects.glob(f"{name[:_LONGEST_NAME]}*/{job.session}.jsonl")
+            name = next((path.parent.name for path in saved), name[:_LONGEST_NAME])
+        return Sessions(top, projects / name, (f"{job.session}.jsonl", f"{job.session}/*/*"))
 
     def is_own_process(self, name: str, title: str) -> bool:
         return name in ("claude", "claude.exe") or title.startswith("claude")

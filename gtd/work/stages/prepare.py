@@ -61,7 +61,8 @@ class Order(Value, frozen=True):
 
 def verdict(situation: Situation) -> Verdict | None:
     item = situation.item
-    result = situation.result if situation.last_purpose == PURPOSE else None
+    is_taken = situation.last and situation.last.run.id == item.taken_run
+    result = situation.result if situation.last_purpose == PURPOSE and not is_taken else None
     if result and result.failed:
         return Verdict(Event.STUCK, result.summary)
     if not situation.has_worktree:
