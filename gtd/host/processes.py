@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from gtd.base import identity, marks
 from gtd.base.clock import SYSTEM_CLOCK
 from gtd.base.system import SYSTEM
-from gtd.base.system.contract import Entry, ProcessId, is_spared
+from gtd.base.system.contract import Entry, Glance, ProcessId, is_spared
 from gtd.keeper.remembered import SIGHTING_LASTS
 from gtd.town import records
 from gtd.town.paths import Town
@@ -21,6 +21,7 @@ from gtd.town.records import Value
 
 _KILL_PATIENCE = 5.0
 _EXEC_PATIENCE = 0.1
+_KERNELS_NAME = 15
 # Start times come in whole seconds, and `ps` may be off by another.
 _START_ERROR = 2
 
@@ -81,6 +82,30 @@ def scan_for(town: Town) -> list[Process]:
 
 def _inspect(entry: Entry) -> Process | None:
     pid = entry.id.pid
+    seen = SYSTEM.glance(pid) or _ask_psutil(pid)
+    if seen is None:
+        return None
+    town = seen.variables.get("GT_TOWN_ROOT", "")
+    deadline, _, helped = seen.variables.get("GT_HELPER", "").partition(":")
+    # The kernel keeps only the start of a long name.
+    whole = os.path.basename(seen.argv[0])
+    is_cut = len(entry.name) >= _KERNELS_NAME and whole.startswith(entry.name)
+    return Process(
+        pid,
+        seen.parent,
+        os.getsid(pid),
+        whole if is_cut else entry.name,
+        " ".join(seen.argv[:8])[:200],
+        has_terminal=entry.has_terminal,
+        frozen=seen.frozen,
+        town=town,
+        run=seen.variables.get("GT_RUN", ""),
+        id=entry.id,
+        helper=deadline[:20] if helped == town else "",
+    )
+
+
+def _ask_psutil(pid: int) -> Glance | None:
     process = psutil.Process(pid)
     argv = process.cmdline()
     # The command line is empty for a moment during an exec. It is always empty for a kernel
@@ -90,22 +115,8 @@ def _inspect(entry: Entry) -> Process | None:
     if not argv:
         return None
     with process.oneshot():
-        env = _variables(process)
-        town = env.get("GT_TOWN_ROOT", "")
-        deadline, _, helped = env.get("GT_HELPER", "").partition(":")
-        return Process(
-            pid,
-            process.ppid(),
-            os.getsid(pid),
-            process.name(),
-            " ".join(argv[:8])[:200],
-            has_terminal=entry.has_terminal,
-            frozen=process.status() == psutil.STATUS_STOPPED,
-            town=town,
-            run=env.get("GT_RUN", ""),
-            id=entry.id,
-            helper=deadline[:20] if helped == town else "",
-        )
+        is_frozen = process.status() == psutil.STATUS_STOPPED
+        return Glance(argv, process.ppid(), is_frozen, _variables(process))
 
 
 def _variables(process: psutil.Process) -> dict[str, str]:

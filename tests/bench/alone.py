@@ -19,10 +19,10 @@ def heal(stage, results):
             5, {name: partial(ours.heal, watchers[name]) for name in watchers}, warm_up=0
         )
     results.target(
-        "A killed Deacon has patrolled again, 100 agents", took["Deacon"], "<", 1000, " ms"
+        "A killed Deacon has patrolled again, 100 agents", took["Deacon"], "≤", 82, " ms"
     )
     results.target(
-        "A killed Witness has patrolled again, 100 agents", took["Witness"], "<", 500, " ms"
+        "A killed Witness has patrolled again, 100 agents", took["Witness"], "≤", 47, " ms"
     )
 
 

@@ -30,8 +30,9 @@ def start(stage, results):
         probes = {s.name: partial(start_and_stop, s) for s in _field(stage, size)}
         took = medians(3, probes)
         results.add(TABLE, f"Start {size} agents, ms", took)
-    speed = took["supervisord"] / took["gtd"]
-    results.target("Bringing 100 agents back up, faster than supervisord", speed, "≥", 1.5)
+    for peer, least in (("supervisord", 2), ("pm2", 1)):
+        speed = took[peer] / took["gtd"]
+        results.target(f"Bringing 100 agents back up, faster than {peer}", speed, "≥", least)
 
 
 def memory_alone(supervisor):
@@ -45,7 +46,8 @@ def memory(stage, results):
     further = {name: (many[name] - few[name]) / (SIZES[1] - SIZES[0]) for name in many}
     for size, held in zip(SIZES, (few, many), strict=True):
         results.add(TABLE, f"Own memory, {size} agents, MiB", held)
-    results.target("Memory for each further agent", further["gtd"], "≤", 3, " MiB")
+    results.target("Memory for each further agent", further["gtd"], "≤", 1.5, " MiB")
+    results.target("Memory with 10 agents", few["gtd"], "≤", 60, " MiB")
 
 
 def status(stage, results):
@@ -62,14 +64,14 @@ def status(stage, results):
             took = medians(15, {s.name: s.status for s in field} | duties)
         results.add(TABLE, f"Status, {size} agents, ms", {s.name: took[s.name] for s in field})
         results.add("Watchers, ms", f"{size} agents", {name: took[name] for name in duties})
-    for what, name in (
-        ("`gtctl status`", "gtd"),
-        ("One Boot run", "Boot"),
-        ("One patrol of the Deacon", "Deacon's patrol"),
-        ("One patrol of the Witness", "Witness's patrol"),
+    for what, name, most in (
+        ("`gtctl status`", "gtd", 0.5),
+        ("One Boot run", "Boot", 1),
+        ("One patrol of the Deacon", "Deacon's patrol", 1),
+        ("One patrol of the Witness", "Witness's patrol", 1),
     ):
         share = took[name] / took["supervisord"]
-        results.target(f"{what}, 100 agents, over `supervisorctl status`", share, "≤", 1)
+        results.target(f"{what}, 100 agents, over `supervisorctl status`", share, "≤", most)
 
 
 def crash(stage, results):
@@ -92,4 +94,4 @@ def crash(stage, results):
         for peer in ("supervisord", "circus"):
             speed = took[peer] / took["gtd"]
             results.target(f"Restart, {size} agents, faster than {peer}", speed, "≥", 20)
-    results.target("A killed polecat is back, 100 agents", took["gtd"], "<", 500, " ms")
+    results.target("A killed polecat is back, over pm2", took["gtd"] / took["pm2"], "≤", 1.5)

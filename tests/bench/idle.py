@@ -33,7 +33,8 @@ def idle(stage, results):
         percent = {kind.name: 100 * share[kind.name, size] for kind in EVERYONE}
         results.add(TABLE, f"Idle CPU, {size} agents, % of a core", percent)
     small, large = 100 * share["gtd", 100], 100 * share["gtd", LARGE]
-    results.target("Idle CPU, 100 agents", small, "≤", 0.25, "% of a core")
+    over = share["gtd", 100] / share["supervisord", 100]
+    results.target("Idle CPU, 100 agents, over supervisord's", over, "≤", 1)
     growth = large / LARGE / (small / 100)
     results.add(
         GROWTH, "Idle CPU, % of a core", {"100": small, "1,000": large, "Per agent": growth}

@@ -70,7 +70,7 @@ class Gtd(Supervisor):
         self.run(GTCTL, "down")
 
     def boot(self):
-        """One run of Boot, as the daemon starts it."""
+        """One run of Boot, in a new interpreter: the slower of the daemon's two ways."""
         return timed(lambda: self.run(*python_command("gtd.roles.boot")))
 
     def patrol_by_hand(self):
@@ -81,7 +81,7 @@ class Gtd(Supervisor):
 
         def with_scan(report):
             deacon_patrol(self.context, report)
-            sweep_orphans(self.context, dry_run=False)
+            sweep_orphans(self.context, dry_run=False, fleet=self.context.daemon.fleet())
 
         return _patrol(with_scan)
 

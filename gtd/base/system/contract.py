@@ -29,6 +29,15 @@ class Entry(NamedTuple):
     has_terminal: bool
 
 
+class Glance(NamedTuple):
+    """What a process shows of itself. `variables` are those that begin with GT_."""
+
+    argv: list[str]
+    parent: int
+    frozen: bool
+    variables: dict[str, str]
+
+
 def is_spared(name: str, title: str, shared: Collection[str]) -> bool:
     """Whether a process serves others too, and so must not be ended along with a run."""
     if title.startswith("gtd: "):
@@ -66,6 +75,10 @@ class System(ABC):
     @abstractmethod
     def descendants(self, root: int, shared: Collection[str]) -> list[int]:
         """The pids below `root`, without shared servers and their subtrees."""
+
+    def glance(self, pid: int) -> Glance | None:
+        """A quick way to what psutil tells. None if there is none, or it has shown nothing."""
+        return None
 
     def adopt_orphans(self) -> bool:
         """Have orphaned descendants become our children. False if the system cannot do that."""

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cache
 from typing import IO
 
-from gtd.base.system.contract import Entry, ProcessId, System, is_spared
+from gtd.base.system.contract import Entry, Glance, ProcessId, System, is_spared
 
 _PR_SET_CHILD_SUBREAPER, _PR_GET_CHILD_SUBREAPER = 36, 37
 _prctl = ctypes.CDLL(None).prctl
@@ -93,6 +93,15 @@ class Linux(System):
                 found.append(pid)
                 pending += _children(pid)
         return found
+
+    def glance(self, pid: int) -> Glance | None:
+        argv, fields = _read(f"{pid}/cmdline").rstrip(b"\0"), stat_fields(pid)
+        if not (argv and fields):
+            return None
+        block = _read(f"{pid}/environ").partition(b"\0\0")[0]
+        ours = (os.fsdecode(each) for each in block.split(b"\0") if each.startswith(b"GT_"))
+        variables = {name: value for name, _, value in (each.partition("=") for each in ours)}
+        return Glance(os.fsdecode(argv).split("\0"), int(fields[1]), fields[0] == b"T", variables)
 
     def adopt_orphans(self) -> bool:
         return bool(_prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)

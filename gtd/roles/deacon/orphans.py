@@ -10,6 +10,7 @@ from gtd.base.system import SYSTEM
 from gtd.context import Context
 from gtd.host import processes
 from gtd.host.processes import Process
+from gtd.runs.record import Fleet
 from gtd.runtimes.contract import all_runtimes
 from gtd.town import addresses, records
 from gtd.town.records import Value
@@ -124,8 +125,13 @@ def _unproven(context: Context, table: list[Process]) -> list[Suspect]:
     return found
 
 
-def sweep_orphans(context: Context, *, dry_run: bool) -> list[Suspect]:
-    """End this town's leftovers. Returns them, with the look-alikes that were left alone."""
+def sweep_orphans(context: Context, *, dry_run: bool, fleet: Fleet | None = None) -> list[Suspect]:
+    """End this town's leftovers. Returns them, with the look-alikes that were left alone.
+
+    A run that the daemon has in its `fleet` as live is the daemon's to end, and is not looked up.
+    """
+    agents = fleet.agents.values() if fleet and fleet.pid else ()
+    live = {agent.run.id: RunEnd(agent.address, None) for agent in agents if agent.live}
     town, settings = context.town, context.settings
     suspects: dict[int, Suspect] = {}
 
@@ -135,7 +141,7 @@ def sweep_orphans(context: Context, *, dry_run: bool) -> list[Suspect]:
         found = classify(
             table,
             str(town.root),
-            lambda run: _run_end(context, run),
+            lambda run: live.get(run) or _run_end(context, run),
             settings.deacon.shared_servers,
             settings.deacon.orphan_grace,
             context.clock.monotonic(),

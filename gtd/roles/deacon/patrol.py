@@ -437,7 +437,9 @@ class _Patrol:
             or abs(self._fleet.wall - self._state.swept) >= 0.9 * self._settings.deacon.patrol
         ):
             self._state.swept = self._fleet.wall
-            for found in orphans.sweep_orphans(self._context, dry_run=self._dry_run):
+            for found in orphans.sweep_orphans(
+                self._context, dry_run=self._dry_run, fleet=self._fleet
+            ):
                 if found.ours:
                     self._report.actions.append(EndOrphan(f"pid {found.pid}", found.reason))
 

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -28,6 +29,7 @@ _SWEEP_LIMIT = 60.0
 _SWEEP_RETRY = 1.0
 _CONNECT_RETRY = 0.05
 _SPAWN_RETRY = 0.01
+_COARSEST_TICK = 2 * 10**9
 
 
 class _Link:
@@ -45,6 +47,9 @@ class _Link:
         self.exit: Exit | None = None
         # What the keeper makes again if it is removed. Plain strings are the quickest to look for.
         self.files = [str(path) for path in files]
+        self.folders = list({str(path.parent) for path in files})
+        # The times of those folders when no file was missing.
+        self.whole_at: list[int] = []
 
 
 class LocalKeepers(Keepers):
@@ -98,8 +103,19 @@ class LocalKeepers(Keepers):
         self._spawner.use_mode(settings.daemon.keepers)
 
     def restore_files(self) -> None:
+        """Removing a file changes its folder's time, so most runs need only that one look."""
+        times: dict[str, int] = {}
         for link in self._links.values():
-            if not all(os.access(path, os.F_OK) for path in link.files):
+            for folder in link.folders:
+                times[folder] = times.get(folder) or _changed_at(folder)
+            now = [times[folder] for folder in link.folders]
+            if now == link.whole_at:
+                continue
+            is_whole = all(os.access(path, os.F_OK) for path in link.files)
+            # A change within one tick of the file system's clock leaves the time as it is.
+            is_settled = time.time_ns() - max(now) > _COARSEST_TICK
+            link.whole_at = now if is_whole and is_settled else []
+            if not is_whole:
                 self.send(link.agent, {"op": "ping"})
 
     def stop_all(self) -> None:
@@ -315,6 +331,12 @@ class _Spawner:
         if self._socket:
             self._socket.close()
             self._socket = None
+
+
+def _changed_at(folder: str) -> int:
+    with suppress(OSError):
+        return os.stat(folder).st_ctime_ns
+    return 0
 
 
 def _number_for(sock: socket.socket) -> int:
