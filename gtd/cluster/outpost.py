@@ -99,10 +99,12 @@ class Outpost:
         self.context.events.emit("warning", "", f"on {os.environ['GT_WORKER']}, {text}")
 
     def stranded(self) -> list[str]:
-        """What would be lost with the outpost, or may be: edits that the town has count too."""
-        space = self.space(stay.away.branch) if (stay := self.stay) else None
-        if space is None or not worktrees.is_complete(space.path):
+        """For an outpost that is to go: what would be lost with it."""
+        stay = self.stay
+        space = self.space(stay.away.branch) if stay else None
+        if not (stay and space and worktrees.is_complete(space.path)):
             return []
+        space.do(snapshots.drop_edits, self.item, space.branch, stay.saved)
         return space.do(snapshots.left_behind, space.branch) + space.unsaved()
 
     def remove(self) -> None:

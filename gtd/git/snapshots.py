@@ -176,6 +176,13 @@ def keep_aside(repo: Git, item: str, snapshot: str) -> str:
     return name
 
 
+def drop_edits(tree: Git, item: str, branch: str, saved: str) -> None:
+    """Delete what is uncommitted, if the `saved` snapshot has it. Inner repositories stay."""
+    if take(tree, item, branch) == saved:
+        tree("reset", "--quiet", "--hard")
+        tree("clean", "--quiet", "--force", "-d")
+
+
 def left_behind(tree: Git, branch: str) -> list[str]:
     """Commits that no snapshot has, in a repository that holds one item alone."""
     carried = [commit for commit in (tree.commit("HEAD"), tree.commit(branch)) if commit]

@@ -18,6 +18,7 @@ from tests.bench import (
     hooks,
     idle,
     landing,
+    night,
     sandboxing,
     web,
     workspace,
@@ -43,6 +44,8 @@ ROWS = {
     "web": web.web,
     "cluster": cluster.cluster,
     "workspace": workspace.workspace,
+    "night": night.night,
+    "night-faults": night.night_with_faults,
     "scale": alone.scale,
     "idle": idle.idle,
 }
