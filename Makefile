@@ -9,6 +9,7 @@ PORTABLE_TESTS := $(BIN)/python -m tests.support.portable $(BIN)/pytest -q -n 4 
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo demo-cluster check test quick-tests portable-tests lint $(LINTERS) simulate chaos bench
+.PHONY: fuzz mutate
 
 demo: .venv/product
 	$(BIN)/gtctl demo
@@ -48,6 +49,12 @@ imports: .venv/tools
 
 simulate: .venv/tools
 	$(BIN)/python -m tests.simulator --days 100 $(ARGS)
+
+fuzz: .venv/tools
+	GTD_FUZZ_EXAMPLES=1000 $(BIN)/pytest -q --timeout=0 tests/fuzz $(ARGS)
+
+mutate: .venv/tools
+	$(BIN)/python -m tests.mutation $(ARGS)
 
 chaos bench: .venv/tools
 	$(BIN)/python -m tests.$@ $(ARGS)

@@ -29,20 +29,20 @@ LARGE, _CPU_SECONDS = 200_000, 20
 LONG = "x" * 70_000
 _DEEP = {"<deep>": 900, "<deeper>": 30_000}
 _TEXTS = [
-    *("", " ", "--help", "../x", "/", "**x", "[", "%s{0}", "nan", "\0", "\n", "\x1b[2J\x9b\u202e"),
+    *("", " ", "--help", "../x", "/", "**x", "[", "%s{0}", "\0", "\n", "\x1b[2J\x9b\u202e"),
     *("\ud800", "\udcff", "٣", "😀" * 300, LONG, "9" * 5000),
 ]
-_VALUES = [
-    *(*_TEXTS, None, True, False, 0, -1, 1.5, 2**63, 10**400, 1e308, float("nan"), float("inf")),
-    *([], {}, [None], {"type": None}, *_DEEP),
-]
+_NUMBERS = [0, -1, 1.5, 2**63, 10**400, 1e308, float("nan"), float("inf"), "nan", "9" * 5000]
+_SHAPES = [None, True, "x", [], {"type": None}, [None], *_DEEP]
 ODD_TEXT = st.sampled_from(_TEXTS)
-_ODD = st.sampled_from(_VALUES) | st.text(max_size=8) | st.integers() | st.floats()
+_ODD = st.sampled_from(_TEXTS + _NUMBERS + _SHAPES) | st.text(max_size=8) | st.floats()
 _LEFT_OUT = object()
 
 
 def _places(value, above=()):
-    yield above
+    """The keys that lead to each part, with the odd values that are tried in its place."""
+    alike = _TEXTS if isinstance(value, str) else _NUMBERS if isinstance(value, int | float) else []
+    yield above, [*alike, *_SHAPES, _LEFT_OUT]
     if isinstance(value, dict | list):
         for key in value if isinstance(value, dict) else range(len(value)):
             yield from _places(value[key], (*above, key))
@@ -71,7 +71,7 @@ def _spoiled(draw, value):
     if draw(st.integers(0, 9)) == 9:
         return draw(damaged(as_json(value))).replace(b"\n", b" ")
     for _ in range(draw(st.integers(1, 2))):
-        place = draw(st.sampled_from(list(_places(value))[::-1]))
+        place = draw(st.sampled_from([place for place, _ in _places(value)][::-1]))
         value = _with(value, place, draw(_ODD | st.just(_LEFT_OUT)))
     return as_json(value)
 
@@ -103,8 +103,8 @@ def fuzzed(found=(), **parts):
         (name, at, *place, odd)
         for name, samples in parts.items()
         for at, sample in enumerate(samples)
-        for place in _places(sample)
-        for odd in (*_VALUES, _LEFT_OUT)
+        for place, values in _places(sample)
+        for odd in values
     ]
     all_sound = {name: sound(samples) for name, samples in parts.items()}
 

@@ -245,6 +245,12 @@ def test_a_decision_has_its_own_reason(who, expected, reason):
     assert decision(who) == expected and reason in triage(who).reason
 
 
+def test_a_starting_deacon_is_never_idle():
+    settings = configured('[boot]\nidle_nudge = "1s"\nidle_wake = "2s"')
+    fresh = deacon(MIN, age=MIN, heard_at=None, patrols=None)
+    assert decision(fresh, mail=1, settings=settings) == "NOTHING"
+
+
 def test_a_held_deacon_is_not_started():
     assert decision(holds=Holds(stopped=frozenset({"deacon"}))) == "NOTHING"
 

@@ -1,16 +1,21 @@
 """From evidence to an agent's state."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from gtd.daemon import registry
+from gtd.runs import health
 from gtd.runs.health import UNHEALTHY, assess, way_to_deliver
-from gtd.runs.record import Evidence, Nudge, Patrols, Processes
+from gtd.runs.record import Evidence, Limit, Nudge, Patrols, Place, Processes, Stop
 from gtd.town.holds import Holds
 from tests.support.scenes import (
     ADA,
     ASKING,
+    BOB,
     DEFAULTS,
     FROZEN,
     HOUR,
@@ -20,7 +25,10 @@ from tests.support.scenes import (
     LOGGED_OUT,
     MIN,
     NOW,
+    WALL,
+    agent,
     claude,
+    configured,
     deacon,
     ended,
     polecat,
@@ -153,3 +161,200 @@ def test_nothing_is_typed_at_a_question_or_over_a_person(facts, kind, interrupt)
     assert way_to_deliver(asking.run, nudge) is None
     typing = polecat(runtime="claude", evidence=Evidence(seq=1, typing=True, facts=facts))
     assert way_to_deliver(typing.run, nudge) is None
+
+
+DOG = {"runtime": "builtin", "task": "t#1"}
+SILENT = {"heard_at": NOW - HOUR, "unanswered_since": NOW - HOUR}
+NO_OUTPUT = Evidence(seq=1)
+# The state, words of its cause, for how long it has been so, and when it changes by itself.
+DETAILS = [
+    (polecat(quiet=MIN), "working", "making progress", MIN, 14 * MIN),
+    (claude(facts=TOOL, quiet=MIN), "working", "Bash: make test", MIN, 59 * MIN),
+    (polecat(quiet=20 * MIN), "stalled", "for 20m$", 5 * MIN, 10 * MIN),
+    (claude(quiet=20 * MIN), "stalled", "waiting for the API", 5 * MIN, 10 * MIN),
+    (claude(facts=TOOL, quiet=61 * MIN), "stalled", "in Bash: make test$", MIN, 14 * MIN),
+    (polecat(quiet=HOUR), "zombie", "for 1h", 30 * MIN, None),
+    (claude(facts=IDLE), "idle", "without `done`", 0, 30 * MIN),
+    (claude(facts=LIMITED | {"error": "invalid_request"}), "idle", "turn failed", 0, 30 * MIN),
+    (claude(facts=UNBORN, age=10), "starting", "^Claude Code is starting", 10, 20),
+    (claude(facts=UNBORN, age=30), "waiting", "start-up question", 0, None),
+    (
+        polecat(runtime="claude", evidence=replace(FROZEN, facts=ASKING)),
+        "stalled",
+        "frozen",
+        0,
+        1800,
+    ),
+    (ended(polecat(), times=2, ago=10), "backoff", "next try in 20s", 10, 20),
+    (ended(polecat(), times=2, ago=30), "stopped", "its crash", 30, None),
+    (replace(ended(polecat(), times=2), retired=True), "stopped", "its crash", 0, None),
+    (polecat(runtime="builtin", purpose="review", age=1), "working", "being reviewed", 1, None),
+    (polecat(runtime="builtin", purpose="finish", age=1), "working", "being checked", 1, None),
+    (agent("deacon/dogs/rex", **DOG, age=1), "working", "t#1", 1, None),
+    (agent("deacon/dogs/rex", **DOG, evidence=FROZEN), "stalled", "frozen", 0, None),
+    (agent("shop/refinery", runtime="builtin", quiet=HOUR), "stalled", "pings missed", HOUR, None),
+    (witness(age=1, heard_at=None), "working", "pinging", 1, None),
+    (witness(age=5 * MIN, patrols=None, heard_at=None), "working", "pinging", 5 * MIN, None),
+    (deacon(6 * MIN), "stalled", "no heartbeat answered for 6m", 6 * MIN, None),
+    (deacon(patrols=Patrols(begun=NOW - 5 * MIN)), "stalled", "running for 5m", 0, None),
+    (deacon(age=1, patrols=Patrols(begun=NOW - 1, failures=1)), "working", "answering", 1, None),
+    (claude("deacon", "", facts=IDLE, **SILENT), "stalled", "no heartbeat", HOUR, None),
+    (claude("deacon", "", facts=ASKING, **SILENT), "waiting", "rm -r build", 0, None),
+    (polecat(runtime="acp", evidence=Evidence(1, facts={}), age=0), "starting", "^its pro", 0, 30),
+    (polecat(place=Place()), "queued", "Nomad", 0, None),
+    (polecat(place=Place("unreachable", "w", "silent")), "unreachable", "silent", 0, None),
+    (
+        polecat(place=Place("running", "w", "set-up"), evidence=Evidence()),
+        "starting",
+        "set",
+        0,
+        None,
+    ),
+    (polecat(place=Place("running")), "working", "making progress", 0, 15 * MIN),
+]
+
+
+@pytest.mark.parametrize(("who", "name", "words", "since", "until"), DETAILS)
+def test_a_state_has_its_cause_its_start_and_its_end(who, name, words, since, until):
+    found = state(who)
+    assert (found.name, found.since, found.until) == (name, NOW - since, until and NOW + until)
+    assert re.search(words, found.cause)
+
+
+@pytest.mark.parametrize(("evidence", "left"), [(NO_OUTPUT, 5 * MIN), (Evidence(1, 1), MIN)])
+def test_a_run_without_output_has_the_grace_of_a_start(evidence, left):
+    settings = configured('[witness]\nstall = "1m"')
+    assert health.of_live(polecat(evidence=evidence), NOW, settings).until == NOW + left
+
+
+@pytest.mark.parametrize(
+    ("silent", "cycle", "missed", "next_in", "word"),
+    [
+        (0, MIN, 0, 7.5 * MIN, "healthy"),
+        (7.5 * MIN - JUST, 5 * MIN, 0, JUST, "healthy"),
+        (17.5 * MIN, 15 * MIN, 1, 5 * MIN, "slow"),
+        (17.5 * MIN, None, 3, 5 * MIN, "unresponsive"),
+    ],
+)
+def test_pings_are_missed_by_the_cycle_that_was_announced(silent, cycle, missed, next_in, word):
+    who = witness(silent, patrols=cycle and Patrols(cycle=cycle))
+    assert health.missed_pings(who, NOW, DEFAULTS) == missed
+    assert health.next_miss_at(who, NOW, DEFAULTS) == pytest.approx(NOW + next_in, abs=1e-6)
+    assert health.witness_health(who, NOW, DEFAULTS) == word
+
+
+def test_a_frozen_witness_is_slow_and_one_that_does_not_run_is_dead():
+    witnesses = (witness(evidence=FROZEN), ended(witness()), None)
+    assert [health.witness_health(w, NOW, DEFAULTS) for w in witnesses] == ["slow", "dead", "dead"]
+
+
+@pytest.mark.parametrize(
+    ("tick", "asked", "heard_at", "idle"),
+    [
+        ("3m", 10 - JUST, NOW - HOUR, 0),
+        ("3m", 10, NOW - HOUR, HOUR),
+        ("4s", 2 - JUST, None, 0),
+        ("4s", 2, None, 2 * HOUR),
+    ],
+)
+def test_a_deacon_is_idle_once_its_answer_is_overdue(tick, asked, heard_at, idle):
+    run = deacon(heard_at=heard_at, unanswered_since=NOW - asked).run
+    assert health.deacon_idle(run, NOW, configured(f'[daemon]\ntick = "{tick}"')) == idle
+
+
+def test_which_ends_are_on_purpose():
+    causes = ("operator", "shutdown", "obsolete", "lost", "crash")
+    runs = [*(ended(witness(), cause).run for cause in causes), witness().run]
+    assert list(map(health.was_stopped_on_purpose, runs)) == [True] * 4 + [False] * 2
+
+
+def test_a_frozen_run_has_changed_whatever_its_facts_say():
+    run = claude().run
+    assert [health.coarse_state(run, seen) for seen in (run.evidence, FROZEN)] == ["busy", "frozen"]
+
+
+def test_only_undelivered_nudges_are_queued():
+    nudges = [Nudge(status, "mail", "", NOW, status=status) for status in ("queued", "typed")]
+    assert health.queued_nudges(polecat(nudges=nudges).run) == nudges[:1]
+
+
+def resting(facts=IDLE, **evidence):
+    return polecat(runtime="claude", evidence=Evidence(1, facts=facts, **evidence))
+
+
+BUSY = {"turn": "open", "status": "busy"}
+
+
+@pytest.mark.parametrize(
+    ("who", "kind", "interrupt", "way"),
+    [
+        (resting(), "mail", False, "paste"),
+        (resting(frozen=True), "mail", False, None),
+        (resting(typing=True), "mail", False, None),
+        (claude(facts=IDLE, stop=Stop("done", "")), "mail", False, None),
+        (claude(facts=IDLE, takes_nudges=False), "mail", False, None),
+        (claude(facts=IDLE, place=Place("unreachable")), "mail", False, None),
+        (resting(LIMITED), "mail", False, None),
+        (resting(LIMITED), "resume", False, "paste"),
+        (resting(LIMITED), "operator", False, "paste"),
+        (resting(BUSY), "mail", False, "hook"),
+        (resting(BUSY, offered="n"), "mail", False, None),
+        (resting(BUSY), "stall", True, "escape"),
+        (resting(BUSY, escaped=("n",)), "stall", True, None),
+    ],
+)
+def test_how_a_nudge_is_delivered(who, kind, interrupt, way):
+    assert way_to_deliver(who.run, Nudge("n", kind, "text", NOW, interrupt)) == way
+
+
+TRUST = UNBORN | {"dialog": "folder trust"}
+
+
+@pytest.mark.parametrize(
+    ("who", "blocks"),
+    [
+        (claude(facts=TRUST, age=1), True),
+        (claude(facts=UNBORN, age=MIN), True),
+        (claude(facts=UNBORN, age=1), False),
+        (claude(facts=ASKING), False),
+        (ended(claude(facts=TRUST)), False),
+        (claude(facts=TRUST, stop=Stop("paused", "")), False),
+        (claude("blog/polecats/ada", facts=TRUST), False),
+        (claude("shop/witness", facts=TRUST), False),
+    ],
+)
+def test_who_holds_up_a_rig(who, blocks):
+    assert bool(health.rig_blockers([who], "shop", NOW, DEFAULTS)) == blocks
+
+
+def test_the_polecat_that_started_first_speaks_for_the_rig():
+    first, later = claude(BOB, facts=TRUST, age=9), claude(facts=TRUST, age=1)
+    for agents in ([first, later], [later, first]):
+        assert health.rig_blockers(agents, "shop", NOW, DEFAULTS) == {"claude": first}
+
+
+@pytest.mark.parametrize(
+    ("facts", "limit"),
+    [
+        ({}, None),
+        (IDLE | {"errors_in_a_row": 1}, None),
+        ({"errors_in_a_row": 1}, ("has not answered", False, None)),
+        ({"errors_in_a_row": 2}, ("has not answered", False, None)),
+        (LOGGED_OUT, ("logged out", False, None)),
+        (LIMITED, ("rate limit", False, None)),
+        (LIMITED | {"errors_in_a_row": 2}, ("rate limit", True, None)),
+        (LIMITED | {"resets_at": WALL}, ("usage limit", False, None)),
+        (LIMITED | {"resets_at": WALL + 30}, ("usage limit", False, WALL + 30)),
+        (LIMITED | {"resets_at": WALL + 31}, ("usage limit", True, WALL + 31)),
+    ],
+)
+def test_what_keeps_new_agents_from_starting_and_whether_it_lasts(facts, limit):
+    found = health.limit_of(claude(facts=facts).run, WALL)
+    if limit is None:
+        assert found is None
+    else:
+        assert limit[0] in found.cause and found == Limit("claude", found.cause, *limit[1:])
+
+
+def test_a_limit_is_its_providers():
+    assert health.limit_of(claude(facts=LIMITED, provider="cloud").run, WALL).provider == "cloud"

@@ -67,11 +67,23 @@ def test_which_cap_is_reached_and_how_to_go_on(caps, budget, spent, words, way_o
         assert words in explain(over) and budgets.how_to_go_on(over, settings).endswith(way_on)
 
 
-def test_a_cap_cannot_hold_an_item_whose_own_runtime_reports_nothing():
+@pytest.mark.parametrize(
+    ("other", "spent", "words"),
+    [
+        (hooked(runtime="script"), Spent(), "do not say what they use"),
+        (hooked(fallback="script"), Spent(), "do not say what they use"),
+        (hooked(), Spent(unpriced=("", "own")), "for a model that was not recorded, own"),
+    ],
+)
+def test_the_user_is_told_why_a_cap_cannot_hold(other, spent, words):
     settings = configured('[limits]\nitem_cost = 5\n[runtimes.script]\ncommand = ["agent"]')
-    item = replace(hooked(), runtime="script")
-    told = spending.blind_spots("shop", Spent(), settings, (hooked(), item))
-    assert [alert.key for alert in told] == ["unpriced:shop"]
+    (told,) = spending.blind_spots("shop", spent, settings, (other, hooked()))
+    assert told.reason.endswith(words)
+
+
+def test_a_raised_cap_for_the_day_is_another_incident():
+    low, high = (spending.alert(OverDayBudget("", cap, "cost"), configured("")) for cap in (5, 9))
+    assert low.key == high.key and low.cause != high.cause
 
 
 amounts = st.floats(0, 20)

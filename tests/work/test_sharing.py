@@ -32,6 +32,7 @@ def hooks(priorities, other, most):
         ([2], Share("mill", Claim(1, (2,)), 1), 2, 1, Claim(1)),
         ([2], Share("mill", Claim(0, (2,)), 0, 1.0), 1, 0, Claim(0, (2,))),
         ([2], Share("mill", Claim(0, (2,)), 0, 9.0), 1, 1, Claim(1)),
+        ([2, 2], Share("mill", Claim(0, (2,)), 0, 1.0), 1, 0, Claim(0, (2, 2))),
         ([2] * 9, Share("mill", Claim(0, (2,) * 4)), 4, 2, Claim(2, (2, 2))),
         # The other rig's item is between two runs.
         ([0], Share("mill", Claim(1), 0), 1, 0, Claim(0, (0,))),

@@ -350,7 +350,8 @@ def test_the_deacon_is_back_for_the_next_missed_ping():
 
 def test_a_witness_that_was_stopped_on_purpose_has_missed_nothing():
     reported = frozenset({f"crash-loop:{WITNESS}"})
-    assert alerts(patrol(ended(witness(HOUR), "operator"), reported=reported)) == []
+    eager = configured("[deacon]\nwitness_restart_after = 1\nwitness_escalate_after = 1")
+    assert alerts(patrol(ended(witness(HOUR), "operator"), reported=reported, settings=eager)) == []
 
 
 def test_a_silent_witness_is_one_incident_that_stays_open_through_a_restart():

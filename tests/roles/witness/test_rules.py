@@ -5,15 +5,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from gtd.roles.witness.decide import STAGES, decide
+from gtd.roles.witness.decide import STAGES, Move, decide
 from gtd.roles.witness.snapshot import Snapshot
-from gtd.runs.record import Evidence, Limit
+from gtd.runs.record import BEGUN, Claim, Evidence, Limit, Nudge, Place, Share
 from gtd.runs.results import Result
-from gtd.store.model import Gate, Question, QueueEntry, Step, Work
+from gtd.runtimes.contract import Asked
+from gtd.store.model import Gate, Mail, Question, QueueEntry, Step, Work
 from gtd.town.holds import Holds
 from gtd.town.units import rfc3339
+from gtd.work import waits
 from gtd.work.budgets import Amount, Spent
 from gtd.work.lifecycle import Event, changes_for
+from gtd.work.stages import Verdict
 from gtd.work.waits import OutsideHours, explain
 from tests.support.scenes import (
     ADA,
@@ -48,7 +51,8 @@ NO_HOLDS = Holds()
 
 
 def patrol(items, *agents, holds=NO_HOLDS, settings=DEFAULTS, gates=(), town=None, **seen):
-    work = None if items is None else Work(tuple(items), gates=gates)
+    stored = {name: seen.pop(name) for name in ("followed", "held_rigs") if name in seen}
+    work = None if items is None else Work(tuple(items), gates=gates, **stored)
     return decide(Snapshot("shop", fleet(*agents, **town or {}), holds, work, **seen), settings)
 
 
@@ -467,3 +471,488 @@ def test_only_our_entry_of_an_item_that_we_reopened_is_withdrawn(entry, released
     on_queue = QueueEntry("shop-1", "shop", "gtd/shop-1", "main", "def", **entry)
     plan = patrol([queued(round=2, released=released)], queue=(on_queue,))
     assert (("withdraw", "shop-1") in doings(plan)) == withdrawn
+
+
+@pytest.mark.parametrize(
+    ("event", "verb"),
+    [
+        *(("picked", "pick"), ("none-passed", "finish"), ("asked", "record-question")),
+        *(("unanswered", "leave-to-agent"), ("failed", "send-back"), ("sent-back", "send-back")),
+        *(("passed", "finish"), ("gave-up", "finish")),
+    ],
+)
+def test_what_the_log_calls_a_move(event, verb):
+    assert Move("shop-1", "", hooked(), Verdict(Event(event), "")).verb == verb
+
+
+REFUSED = {"turn": "failed", "status": "idle", "error": "invalid_request"}
+
+
+@pytest.mark.parametrize(
+    ("facts", "is_over"),
+    [
+        (REFUSED | {"errors_in_a_row": 1}, False),
+        (REFUSED | {"errors_in_a_row": 2}, True),
+        ({"errors_in_a_row": 2}, False),
+    ],
+)
+def test_a_conversation_that_is_refused_twice_is_ended_and_dropped(facts, is_over):
+    assert doings(patrol([hooked()], claude(facts=facts))) == [("stop", ADA)] * is_over
+    (action,) = patrol([hooked()], ended(claude(facts=facts), "stalled")).actions
+    assert action.verb == ("drop-context" if is_over else "start")
+
+
+def test_a_note_for_a_fresh_context_counts_however_the_run_has_ended():
+    last = ended(polecat(evidence=Evidence(handoff=True)), "shutdown")
+    assert doings(patrol([hooked()], last)) == [("drop-context", "shop-1")]
+
+
+def test_a_polecat_is_handed_its_mail():
+    inbox = (Mail("m", ADA, "overseer", "s", "b"),)
+    assert doings(patrol([hooked()], polecat(), inbox=inbox)) == [("nudge", ADA)]
+
+
+def test_of_two_items_on_one_hook_the_one_being_worked_on_keeps_it():
+    assert doings(patrol([hooked(), hooked("shop-2")], polecat())) == [("unhook", "shop-2")]
+
+
+@pytest.mark.parametrize("address", ["blog/polecats/ada", "shop/crew/jo", "shop/polecats/ada/"])
+def test_a_hook_that_is_none_of_this_rigs_polecats_is_left_alone(address):
+    plan = patrol([hooked(to=address)])
+    assert (doings(plan), plan.waits) == ([], {"shop-1": waits.ForeignHook(address)})
+
+
+def test_an_item_on_no_hook_is_unhooked():
+    assert doings(patrol([hooked(to="")])) == [("unhook", "shop-1")]
+
+
+def test_a_run_of_an_earlier_task_ends_before_the_next_starts_and_is_not_retired():
+    again = hooked(round=2, prepared=2)
+    assert doings(patrol([again], polecat())) == [("stop", ADA)]
+    assert doings(patrol([hooked("shop-2")], polecat())) == [("stop", ADA)]
+
+
+def test_only_twenty_items_are_relabelled_in_one_patrol():
+    items = [queued(f"shop-{n}", last_phase="waiting") for n in range(30)]
+    assert len(patrol(items, broken="no program").actions) == 20
+
+
+@pytest.mark.parametrize(
+    ("items", "seen", "back_in"),
+    [
+        ([queued()], {}, float("inf")),
+        ([hooked()], {}, 15 * MIN),
+        ([queued()], {"limits": {"x": Limit("x", "", until=WALL + 90)}}, 90),
+        ([queued()], {"limits": {"x": Limit("x", "", until=WALL - 90)}}, 1),
+        ([], {"limits": {"x": Limit("x", "", until=WALL + 90)}}, float("inf")),
+        ([queued()], {"broken": "no program"}, 30),
+        ([queued()], {"free_memory": 0}, 10),
+        ([], {"finished": (redone(10 * MIN),), "settings": landing()}, 50 * MIN),
+        ([queued()], {"town": {"slots_used": 32}}, float("inf")),
+        ([queued()], {"town": {"shares": (Share("mill", Claim(32)),)}}, 20),
+        ([queued()], {"town": {"shares": (Share("mill", Claim(0, (0,) * 32)),)}}, 20),
+    ],
+)
+def test_when_the_witness_looks_again(items, seen, back_in):
+    assert patrol(items, **seen).wake_at == NOW + back_in
+
+
+@pytest.mark.parametrize(("since", "back_in"), [(MIN, 9 * MIN), (10 * MIN, 15 * MIN)])
+def test_it_is_back_when_a_waiting_polecat_first_gives_up_its_slot(since, back_in):
+    agents = claude(facts=ASKING, quiet=since), claude(BOB, "shop-2", facts=ASKING)
+    agents[1].run.changed_at = NOW + HOUR
+    plan = patrol([hooked(), hooked("shop-2", BOB), queued("shop-3")], *agents, settings=ONE_SLOT)
+    assert plan.wake_at == NOW + back_in
+
+
+@pytest.mark.parametrize(
+    ("seen", "key", "words"),
+    [
+        ({"broken": "no program"}, "rig:shop", "no polecat of shop can start"),
+        ({"unusable": {"codex": "no program"}}, "rig:shop codex", "no codex of shop can start"),
+        ({"free_memory": 256 * 2**20 - 1}, "memory:low", "memory"),
+    ],
+)
+def test_what_only_a_person_can_mend_is_an_alert(seen, key, words):
+    (alert,) = patrol([queued(runtime="codex")], **seen).alerts
+    assert alert.key == key and words in alert.reason
+
+
+def test_memory_at_its_floor_is_enough():
+    assert doings(patrol([queued()], free_memory=256 * 2**20)) == [("hook", "shop-1")]
+
+
+@pytest.mark.parametrize(("turned_down", "severity"), [((), "high"), (("shop-2",), "low")])
+def test_a_blocked_item_is_less_urgent_if_the_operator_has_caused_it(turned_down, severity):
+    plan = patrol([queued(blocked_reason="why", turned_down=turned_down)])
+    assert [alert.severity for alert in plan.alerts] == [severity]
+
+
+def test_a_crash_loop_is_reported_for_its_item_unless_that_is_blocked_or_many_crash():
+    blocked = patrol([hooked(blocked_reason="why")], ended(polecat(), times=5))
+    assert [alert.cause for alert in blocked.alerts] == ["blocked in round 1"]
+    names = {f"shop-{n}": f"shop/polecats/p{n}" for n in range(3)}
+    agents = [ended(polecat(address, name), times=5) for name, address in names.items()]
+    assert alerts(patrol([hooked(*pair) for pair in names.items()], *agents)) == []
+
+
+def test_alerts_and_restarts_name_the_last_end():
+    who = ended(ended(polecat(), "zombie", ago=HOUR), "stalled", ago=HOUR, times=2)
+    assert "its last run ended: its stalled" in patrol([hooked()], who).actions[0].reason
+    assert patrol([hooked()], ended(who, "memory")).actions[0].reason.endswith("its memory")
+    assert patrol([hooked()], ended(who)).alerts[0].reason.endswith("its crash")
+
+
+@pytest.mark.parametrize("cause", ["exit", "done"])
+def test_a_run_that_ended_well_is_not_named_at_the_next_start(cause):
+    (start,) = patrol([CHECKING], ended(polecat(), cause), settings=VERIFIED).actions
+    assert "its last run" not in start.reason
+
+
+def test_a_backoff_is_why_an_item_waits():
+    assert patrol([hooked()], ended(polecat(), times=2)).waits == {
+        "shop-1": waits.Backoff(2, False)
+    }
+
+
+@pytest.mark.parametrize(
+    ("seen", "quiet", "reason"),
+    [
+        ({"results": {RUN: Result()}}, 1 - JUST, None),
+        ({"results": {RUN: Result()}}, 1, "it is done with shop-1"),
+        ({"results": {RUN: Result(questions=(Asked("?"),))}}, 1, "it has a question about shop-1"),
+        ({"damaged": {RUN: "garbled"}}, 1, "it is done with shop-1"),
+    ],
+)
+def test_a_run_with_a_result_is_ended_after_a_second(seen, quiet, reason):
+    plan = patrol([hooked()], polecat(quiet=quiet), **seen)
+    assert [action.reason for action in plan.actions] == [reason] * bool(reason)
+
+
+def test_a_result_that_cannot_be_read_sets_its_item_aside():
+    assert moves(patrol([hooked()], ended(polecat(), "done"), damaged={RUN: "garbled"})) == [
+        "stuck"
+    ]
+
+
+@pytest.mark.parametrize(("purpose", "minutes"), [("prepare", 31), ("finish", 32), ("review", 32)])
+def test_a_support_run_gets_its_own_deadline_and_time_for_git(purpose, minutes):
+    settings = configured('[rigs.shop]\nsetup_timeout = "1m"\nverify_timeout = "2m"')
+    for age, stopped in ((minutes * MIN - JUST, 0), (minutes * MIN, 1)):
+        who = polecat(runtime="builtin", purpose=purpose, age=age)
+        assert doings(patrol([hooked()], who, settings=settings)) == [("stop", ADA)] * stopped
+
+
+@pytest.mark.parametrize(("waited", "expires"), [(HOUR - 1, False), (HOUR, True)])
+def test_a_question_is_told_of_until_its_time_is_over(waited, expires):
+    asked = tuple(Question(f"q{n}", "?", asked_at=rfc3339(WALL - waited)) for n in range(3))
+    settings = configured('[rigs.shop]\nanswer_within = "1h"')
+    plan = patrol([hooked(last_phase="asking", questions=asked)], settings=settings)
+    assert moves(plan) == ["unanswered"] * expires
+    assert [alert.cause for alert in plan.alerts] == ["q2"] * (not expires)
+    assert expires or "gtctl answer shop-1" in explain(plan.waits["shop-1"])
+
+
+def attempt(name, passed=True, **fields):
+    return queued(name, status="closed", outcome="closed", passed_at=name * passed, **fields)
+
+
+TASK = {"attempts": ("a", "b"), "after": ("a", "b")}
+REVIEWED = configured('[rigs.shop]\nreview = "agent"')
+
+
+@pytest.mark.parametrize(
+    ("passed", "settings", "verbs", "keys"),
+    [
+        (0, DEFAULTS, ["finish"], []),
+        (1, DEFAULTS, ["pick"], []),
+        (1, REVIEWED, ["pick"], []),
+        (2, DEFAULTS, [], ["pick:shop-1"]),
+        (2, REVIEWED, ["hook"], []),
+    ],
+)
+def test_who_picks_among_attempts(passed, settings, verbs, keys):
+    followed = (attempt("a", passed > 0), attempt("b", passed > 1))
+    plan = patrol([queued(**TASK)], followed=followed, settings=settings)
+    assert ([action.verb for action in plan.actions], alerts(plan)) == (verbs, keys)
+
+
+def test_a_stage_sees_only_the_items_of_its_rig_that_its_own_follows():
+    followed = (attempt("shop-2"), attempt("shop-3"), attempt("blog-1"))
+    item = hooked(last_phase="choosing", after=("shop-2", "blog-1"))
+    (start,) = patrol([item], followed=followed).actions
+    assert start.situation.followed == followed[:1]
+
+
+@pytest.mark.parametrize(
+    ("purpose", "cause", "times", "stuck"),
+    [
+        ("review", "crash", 4, 0),
+        ("review", "crash", 5, 1),
+        ("review", "lost", 5, 0),
+        ("work", "crash", 5, 0),
+        ("finish", "exit", 5, 0),
+        ("work", "exit", 6, 0),
+    ],
+)
+def test_a_review_that_keeps_crashing_is_not_tried_for_ever(purpose, cause, times, stuck):
+    last = ended(polecat(purpose=purpose), cause, times=times)
+    plan = patrol([hooked(last_phase="reviewing")], last, settings=REVIEWED)
+    assert (("set-aside", "shop-1") in doings(plan)) == stuck
+
+
+def test_failures_of_another_task_make_nothing_hopeless():
+    earlier = ended(polecat(item="shop-0"), "zombie", times=9).ends
+    assert doings(patrol([hooked()], ended(polecat(ends=earlier)))) == [("start", ADA)]
+
+
+@pytest.mark.parametrize(
+    ("purpose", "result"), [("work", Result(failed=True)), ("finish", Result()), ("finish", None)]
+)
+def test_refusals_count_only_while_the_last_run_is_one(purpose, result):
+    refusals = ended(polecat(purpose="finish"), times=5, ago=HOUR).ends
+    last, results = ended(polecat(purpose=purpose, ends=refusals)), {RUN: result}
+    plan = patrol([CHECKING], last, results=results, settings=VERIFIED)
+    assert doings(plan) == []
+
+
+@pytest.mark.parametrize(
+    ("fields", "other", "goes_back"),
+    [
+        ({}, {}, False),
+        ({}, {"round": 2}, True),
+        ({"start": "abc"}, {"round": 2}, False),
+        ({"start": "abc", "turned_down": ("shop-2",)}, {"round": 2}, True),
+        ({"after": ("shop-3",)}, {"round": 2}, False),
+        ({"prepared": 1}, {"round": 2}, False),
+    ],
+)
+def test_an_item_that_has_no_work_yet_waits_for_a_reopened_one(fields, other, goes_back):
+    item = hooked(**{"prepared": 0, "after": ("shop-2",)} | fields)
+    plan = patrol([item, queued("shop-2", released=False, **other)])
+    assert doings(plan) == [("unhook", "shop-1") if goes_back else ("start", ADA)]
+
+
+@pytest.mark.parametrize(
+    ("item", "verb"),
+    [
+        (hooked(prepared=0), "unhook"),
+        (hooked(), "start"),
+        (hooked(last_phase="choosing", steps=(Step("a", ""),)), "start"),
+    ],
+)
+def test_a_gate_takes_no_item_off_its_hook_in_the_middle_of_its_work(item, verb):
+    assert [a.verb for a in patrol([item], gates=(Gate("g", "human", ("shop-1",)),)).actions] == [
+        verb
+    ]
+
+
+def test_a_move_keeps_its_items_slot():
+    items, done = [hooked(), queued("shop-2")], ended(polecat(), "done")
+    plan = patrol(items, done, results={RUN: Result()}, settings=ONE_SLOT)
+    assert doings(plan) == [("check", "shop-1")]
+
+
+def test_without_the_store_no_worktree_is_prepared():
+    assert doings(patrol(None, ended(polecat()), remembered=(hooked(prepared=0),))) == []
+
+
+def test_a_rig_that_the_store_holds_is_held_as_by_the_operator():
+    items = [hooked(), queued("shop-2")]
+    assert doings(patrol(items, held_rigs={"shop": "parked"})) == [("start", ADA)]
+    assert doings(patrol(items, held_rigs={"shop": "docked"})) == []
+    assert doings(patrol(items[1:], holds=Holds(emergency={"shop": "stop"}))) == []
+
+
+@pytest.mark.parametrize(
+    ("item", "seen"),
+    [
+        (queued(), {"outside_hours": OutsideHours("22:00-07:00", WALL)}),
+        (queued(), {"limits": {"claude": Limit("claude", "usage limit", is_old=True)}}),
+        (queued(adopts="abc"), {"limits": LIMITED}),
+        (
+            queued(),
+            {"limits": LIMITED, "settings": configured('[roles.polecat]\nruntime = "codex"')},
+        ),
+    ],
+)
+def test_hours_and_limits_that_do_not_apply_hold_nothing_up(item, seen):
+    assert doings(patrol([item], **seen)) == [("hook", "shop-1")]
+
+
+def test_names_go_on_with_a_number_and_a_running_polecats_is_taken():
+    items = [queued(f"shop-{n}") for n in range(2, 23)]
+    plan = patrol(items, polecat(), settings=configured("[limits]\npolecats = 30"))
+    names = [action.address.rpartition("/")[2] for action in plan.actions if action.verb == "hook"]
+    assert (names[0], names[-2:]) == ("bob", ["ada2", "bob2"])
+
+
+def test_a_running_set_up_counts_against_the_limit():
+    items = [hooked(prepared=0), hooked("shop-2", BOB, prepared=0)]
+    preparing = polecat(runtime="builtin", purpose="prepare", age=1)
+    plan = patrol(items, preparing, settings=configured("[limits]\nsetups = 1"))
+    assert plan.waits == {"shop-2": waits.Full("setups", 1)}
+
+
+def test_work_that_has_begun_goes_before_any_other_rigs():
+    town = {"slots_used": 31, "shares": (Share("mill", Claim(0, (BEGUN,))),)}
+    assert doings(patrol([hooked()], town=town)) == [("start", ADA)]
+    assert patrol([hooked()], town={"slots_used": 32}).claim == Claim(0, (BEGUN,))
+
+
+def cluster(local=0):
+    nomad = f'[nomad]\nadvertise = "laptop:7718"\nlocal = {local}'
+    return configured(f'{nomad}\n[rigs.shop]\nexecutor = "nomad"')
+
+
+@pytest.mark.parametrize(
+    ("other", "away"),
+    [
+        *((hooked(last_phase=phase), 1) for phase in ("preparing", "working", "asking")),
+        (CHECKING, 1),
+        (hooked(away=True), 0),
+        (hooked(blocked_reason="why"), 0),
+    ],
+)
+def test_this_machine_is_filled_before_work_goes_to_a_worker(other, away):
+    plan = patrol([other, queued("shop-2"), queued("shop-3")], settings=cluster(local=1))
+    assert [action.away for action in plan.actions if action.verb == "hook"] == [away, True]
+
+
+def test_without_the_cluster_nothing_goes_or_stays_away():
+    assert [action.away for action in patrol([queued()]).actions] == [False]
+    assert doings(patrol([hooked(away=True)])) == [("unhook", "shop-1")]
+    assert doings(patrol([hooked(away=True)], polecat(place=Place()))) == [("stop", ADA)]
+    reviewing = hooked(away=True, last_phase="reviewing")
+    assert doings(patrol([reviewing], settings=REVIEWED)) == [("start", ADA)]
+
+
+def test_a_workers_polecat_needs_no_memory_here_and_is_not_judged_out_of_touch():
+    away = {"settings": cluster(), "free_memory": 0}
+    assert doings(patrol([hooked(away=True)], **away)) == [("start", ADA)]
+    silent = polecat(place=Place("unreachable"), quiet=HOUR)
+    assert doings(patrol([hooked(away=True)], silent, results={RUN: Result()}, **away)) == []
+    heard = polecat(place=Place("running"), quiet=15 * MIN)
+    assert doings(patrol([hooked(away=True)], heard, **away)) == [("nudge", ADA)]
+
+
+@pytest.mark.parametrize(
+    ("waited", "other", "told"),
+    [
+        (15 * MIN - JUST, polecat(BOB, "shop-2"), 0),
+        (15 * MIN, polecat(BOB, "shop-2"), 1),
+        (15 * MIN, polecat(BOB, "shop-2", place=Place(), quiet=HOUR), 1),
+        (15 * MIN, ended(polecat(BOB, "shop-2", place=Place("running"))), 1),
+        (15 * MIN, polecat(BOB, "shop-2", place=Place("running")), 0),
+    ],
+)
+def test_a_cluster_that_takes_none_of_our_work_is_one_alert(waited, other, told):
+    items, waiting = [hooked(), hooked("shop-2", BOB)], polecat(place=Place(), quiet=waited)
+    assert alerts(patrol(items, waiting, other, settings=cluster())) == ["queued:shop"] * told
+
+
+def test_a_retired_polecat_is_no_longer_watched():
+    who = replace(
+        ended(polecat(nudges=[Nudge("m", "mail", "", NOW, status="delivered")])), retired=True
+    )
+    assert doings(patrol([], who, inbox=(Mail("m", ADA, "overseer", "s", "b"),))) == []
+
+
+def test_an_ended_run_is_not_supervised():
+    assert alerts(patrol([hooked()], ended(claude(facts=ASKING)))) == []
+
+
+def test_a_hooked_items_name_is_taken_and_that_of_an_ended_run_is_free():
+    items = [hooked(blocked_reason="why"), queued("shop-2", assignee=BOB)]
+    plan = patrol(items, replace(ended(polecat(BOB, "shop-0")), retired=True))
+    assert [action.address for action in plan.actions] == [BOB]
+
+
+def test_the_rest_of_a_long_line_is_not_looked_at():
+    items = [queued(f"shop-{n}", budget=1.0) for n in range(9)]
+    spent = Spent(by_item={item.id: Amount(cost=1.0) for item in items})
+    assert list(patrol(items, spent=spent, settings=ONE_SLOT).waits) == ["shop-0", "shop-1"]
+
+
+def test_a_cap_that_cannot_hold_is_in_the_plan():
+    assert alerts(patrol([queued(budget=1.0)], spent=Spent(unpriced=("x",)))) == ["unpriced:shop"]
+
+
+@pytest.mark.parametrize(
+    ("other", "agents", "seen", "waits_for_it"),
+    [
+        (hooked(), [], {}, False),
+        (queued(), [], {}, False),
+        (hooked(sent_back=2), [], {}, True),
+        (hooked(sent_back=2), [ended(claude(facts=ASKING))], {}, True),
+        (hooked(sent_back=2, round=2), [ended(polecat(), times=5)], {}, True),
+        (
+            hooked(sent_back=2, budget=1.0),
+            [],
+            {"spent": Spent(by_item={"shop-1": Amount(0, 1)})},
+            False,
+        ),
+    ],
+)
+def test_only_an_overtaken_item_that_gets_on_has_the_turn(other, agents, seen, waits_for_it):
+    plan = patrol([other, overtaken("shop-2")], *agents, settings=landing(), **seen)
+    assert (("hook", "shop-2") not in doings(plan)) == waits_for_it
+
+
+def test_the_result_of_another_task_is_not_this_ones():
+    other = ended(polecat(item="shop-0"), "exit")
+    (start,) = patrol([hooked()], other, results={RUN: Result()}).actions
+    assert start.situation.result is None
+
+
+def test_an_item_that_waits_at_a_dead_end_is_not_relabelled_again():
+    failed = queued("shop-9", status="closed", outcome="failed")
+    assert doings(patrol([queued(after=("shop-9",))], followed=(failed,))) == []
+
+
+def test_a_task_whose_attempts_have_all_failed_says_so_in_its_summary():
+    (move,) = patrol([queued(**TASK)], followed=(attempt("a", False),)).actions
+    assert move.verdict.changes == {"summary": "none of its attempts has passed: a, b"}
+
+
+def test_the_first_item_in_line_says_why_the_line_waits():
+    plan = patrol([queued(runtime="codex"), queued("shop-2")], unusable={"codex": "a", "": "b"})
+    assert plan.waits[""].problem == "a"
+
+
+def test_without_the_store_only_a_rigs_own_hold_counts():
+    remembered = (queued(),)
+    plan = patrol(
+        None, ended(polecat()), remembered=remembered, holds=Holds(rigs={"shop": "parked"})
+    )
+    assert plan.waits == {"": waits.RigHeld("shop", "parked")}
+
+
+def test_a_program_without_usage_limits_is_not_held_by_one():
+    scripts, limit = configured('[roles.polecat]\ncommand = ["sh"]'), Limit("command", "limit")
+    assert doings(patrol([queued()], limits={"command": limit}, settings=scripts)) == [
+        ("hook", "shop-1")
+    ]
+
+
+def test_a_check_starts_while_agents_wait_at_their_start():
+    stuck = claude(BOB, "shop-2", facts={"turn": "none", "status": "waiting"})
+    plan = patrol([CHECKING, hooked("shop-2", BOB)], stuck, settings=VERIFIED)
+    assert purposes(plan) == ["finish"]
+
+
+MILL = Share("mill", Claim(0, (2,)), last_start=5.0)
+
+
+@pytest.mark.parametrize(
+    ("used", "shares", "wait", "back_in"),
+    [
+        (31, (MILL, Share("shop", Claim(1))), None, float("inf")),
+        (31, (MILL, Share("shop", last_start=9.0)), waits.OthersFirst(32), 20),
+        (31, (Share("mill", Claim(1)),), waits.Full("agents", 32), 20),
+        (32, (MILL,), waits.Full("agents", 32), float("inf")),
+    ],
+)
+def test_the_towns_last_slot(used, shares, wait, back_in):
+    plan = patrol([queued()], town={"slots_used": used, "shares": shares})
+    assert (plan.waits.get(""), plan.wake_at) == (wait, NOW + back_in)
