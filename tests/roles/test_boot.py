@@ -270,6 +270,7 @@ WARRANT = Warrant(ADA, "no progress", run=polecat().run.id, progress=1)
         ([claude(facts=LIMITED, quiet=HOUR)], "pardon"),
         ([polecat(quiet=HOUR, place=Place("running", "w1"))], "serve-warrant"),
         ([polecat(quiet=HOUR, place=Place("unreachable", "w1"))], "pardon"),
+        ([polecat(quiet=HOUR, place=Place("unreachable"))], "pardon"),
         ([], "pardon"),
     ],
 )

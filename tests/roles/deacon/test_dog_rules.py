@@ -308,3 +308,11 @@ SPENT = {"worktrees": frozenset({"shop-1"})}
 )
 def test_upkeep_comes_sooner_for_a_new_spent_worktree_and_a_low_disk(age, case, queued_now):
     assert due(age=age, **case) == queued_now
+
+
+def test_where_workspaces_are_reused_a_finished_one_is_cleaned_up_within_seconds():
+    reusing, seen = configured("[rigs.shop]\nreuse = true"), SPENT | {"queue": reviewed(0)}
+    assert due(reusing, **seen) == {"cleanup"}
+    assert chores_plan(reusing, last={"cleanup": WALL - 1}, **seen).wake_at == NOW + 4
+    assert due(reusing, rigs=("blog", "shop"), **seen) == {"cleanup"}
+    assert due(reusing, inspected=frozenset({"shop-1"}), **seen) == set()

@@ -821,7 +821,6 @@ def test_this_machine_is_filled_before_work_goes_to_a_worker(other, away):
 
 def test_without_the_cluster_nothing_goes_or_stays_away():
     assert [action.away for action in patrol([queued()]).actions] == [False]
-    assert doings(patrol([hooked(away=True)])) == [("unhook", "shop-1")]
     assert doings(patrol([hooked(away=True)], polecat(place=Place()))) == [("stop", ADA)]
     reviewing = hooked(away=True, last_phase="reviewing")
     assert doings(patrol([reviewing], settings=REVIEWED)) == [("start", ADA)]
@@ -830,6 +829,7 @@ def test_without_the_cluster_nothing_goes_or_stays_away():
 def test_a_workers_polecat_needs_no_memory_here_and_is_not_judged_out_of_touch():
     away = {"settings": cluster(), "free_memory": 0}
     assert doings(patrol([hooked(away=True)], **away)) == [("start", ADA)]
+    assert doings(patrol([hooked(), queued("shop-2")], **away)) == [("hook", "shop-2")]
     silent = polecat(place=Place("unreachable"), quiet=HOUR)
     assert doings(patrol([hooked(away=True)], silent, results={RUN: Result()}, **away)) == []
     heard = polecat(place=Place("running"), quiet=15 * MIN)
@@ -956,3 +956,29 @@ MILL = Share("mill", Claim(0, (2,)), last_start=5.0)
 def test_the_towns_last_slot(used, shares, wait, back_in):
     plan = patrol([queued()], town={"slots_used": used, "shares": shares})
     assert (plan.waits.get(""), plan.wake_at) == (wait, NOW + back_in)
+
+
+@pytest.mark.parametrize(
+    ("item", "agents", "taken"),
+    [
+        (hooked(), [], {}),
+        (CHECKING, [ended(polecat(), "done")], {}),
+        (hooked(), [ended(polecat(purpose="prepare"), "exit")], {"taken_run": RUN}),
+    ],
+)
+def test_an_item_whose_rig_has_left_the_cluster_is_prepared_again_here(item, agents, taken):
+    (move,) = patrol([replace(item, away=True)], *agents, settings=VERIFIED).actions
+    assert (move.verb, move.verdict.changes) == ("prepare-again", {"away": False} | taken)
+
+
+@pytest.mark.parametrize(
+    ("agents", "daemon_began", "is_first"),
+    [
+        ([], 0, True),
+        ([ended(polecat(age=9))], WALL - 9, False),
+        ([ended(polecat(age=9))], WALL, True),
+    ],
+)
+def test_a_start_knows_whether_this_daemon_has_run_the_item(agents, daemon_began, is_first):
+    (start,) = patrol([hooked()], *agents, town={"started_wall": daemon_began}).actions
+    assert start.is_first == is_first
