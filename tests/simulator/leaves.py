@@ -315,7 +315,7 @@ def _git(town, argv, *_, cwd=None, env=None, stdin=b"", **__):
         said = head_of(town, item) if item else name if len(name) == 40 else BASE_COMMIT
     else:
         said = {"merge-base": BASE_COMMIT, "rev-list": "1", "diff-tree": "1\t0\tf", "log": "Work"}
-        said = (said | {"cat-file": ""})[command]
+        said = (said | {"cat-file": "", "ls-files": ""})[command]
     return commands.Outcome(0, "", said.encode())
 
 
