@@ -52,7 +52,7 @@ class Task(Process):
                 ended = self._work()
             except RefusedError as error:
                 ended = Exit(1, reason=str(error))
-            self._send_end(self, ended, DAY)
+            self._send_end(self, ended, DAY, is_saved=not ended.reason)
         except GtdError:
             self.end(1)
         self._salvage()
@@ -93,10 +93,11 @@ class Task(Process):
             self._call(caller, save, type(None), patience)
             self._saved = save
 
-    def _send_end(self, caller, ended, patience):
+    def _send_end(self, caller, ended, patience, *, is_saved):
         self.has_reported_end = True
         evidence = msgspec.json.encode(self.program.evidence) if self.program else b""
-        self._call(caller, messages.End(ended, evidence), list[str], patience)
+        end = messages.End(ended, is_saved=is_saved, evidence=evidence)
+        self._call(caller, end, list[str], patience)
 
     def _salvage(self):
         for left in list(self.machine.leftovers):
@@ -105,7 +106,7 @@ class Task(Process):
                 with suppress(GtdError):
                     left._save(self, _SALVAGE_LIMIT)
                     lost = Exit(stop="lost", reason="its worker was restarted")
-                    left._send_end(self, lost, _SALVAGE_LIMIT)
+                    left._send_end(self, lost, _SALVAGE_LIMIT, is_saved=True)
 
     def terminate(self):
         self._stop("shutdown")
