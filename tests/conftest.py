@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 from collections import Counter
 from contextlib import closing
@@ -100,13 +101,13 @@ def seen(tmp_path_factory):
 @pytest.fixture(scope="session")
 def nomad(tmp_path_factory):
     """One cluster fits into the namespace, so its tests share the xdist group "cluster"."""
-    from tests.support import claude, cluster
+    from tests.support import claude, cluster, codex
 
     if lack := cluster.lacks():
         missing(lack)
-    with closing(
-        cluster.Cluster([tmp_path_factory.getbasetemp()], [claude.PROGRAM.parent])
-    ) as made:
+    node = os.path.dirname(shutil.which("node") or "/")
+    programs = [claude.PROGRAM.parent, codex.PROGRAM.parent, node]
+    with closing(cluster.Cluster([tmp_path_factory.getbasetemp()], programs)) as made:
         yield made.start()
 
 

@@ -2,7 +2,9 @@
 
 import os
 import re
+import time
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,6 +36,7 @@ _MISHAP = re.compile(
     r"No space left on device|quota exceeded|write error|(couldn't|unable to|failed to) write"
     r"|was killed by SIGKILL|died of signal 9"
 )
+_HALF_REGISTERED_PAUSES = (0.05, 0.5)
 
 
 class GitError(GtdError):
@@ -100,7 +103,14 @@ class Git:
         }
         argv = ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *args]
         env = inherited | unattended | self._env | env
-        return commands.run(argv, self.timeout, cwd=self.where, env=env, stdin=stdin)
+        run = partial(commands.run, argv, self.timeout, cwd=self.where, env=env, stdin=stdin)
+        outcome = run()
+        # A fetch checks the HEAD of every worktree, also of one that is just being registered.
+        for pause in _HALF_REGISTERED_PAUSES if "fetch" in args else ():
+            if outcome.failure and b"bad object worktrees/" in outcome.err:
+                time.sleep(pause)
+                outcome = run()
+        return outcome
 
     def output(self, *args: str, stdin: bytes = b"", **env: str) -> bytes:
         return self._checked(args, self.attempt(*args, stdin=stdin, **env), 0).out

@@ -1,6 +1,7 @@
 """Items on the workers of a real Nomad cluster, while no machine fails."""
 
 import json
+import shutil
 from contextlib import closing
 
 import pytest
@@ -9,6 +10,7 @@ from gtd import __version__
 from gtd.runs.nomad.jobs import town_id
 from tests.support import cluster as clusters
 from tests.support.claude import real_claude
+from tests.support.codex import real_codex
 from tests.support.mock_api import TOKENS_PER_REPLY, bash, commit, done, held
 from tests.support.sandboxed import confine
 from tests.support.screen import Tmux
@@ -134,6 +136,28 @@ def test_claude_works_in_the_sandbox_and_goes_on_with_its_conversation_elsewhere
         assert town.git(source, "ls-tree", "--name-only", "gtd-landed") == "README\ncart"
         assert all("made-up" in request.headers["X-Api-Key"] for request in script.requests)
         assert town.json("usage")["total"] >= 4 * TOKENS_PER_REPLY
+
+
+def test_codex_goes_on_with_its_conversation_elsewhere_and_is_held_to_its_budget(town, cluster):
+    with real_codex(town, host=clusters.TOWN) as api:
+        for worker in cluster.workers.values():
+            shutil.copytree(town.home / ".codex", worker.disk / "home/.codex", dirs_exist_ok=True)
+        town.configure(
+            roles={"polecat": {"permissions": "skip"}}, limits={"item_tokens": TOKENS_PER_REPLY}
+        )
+        only_on(town, "ant")
+        script = api.script("the cart", bash("hostname"), then=held(done()))
+        item = town.up("shop").sling("Write the cart")
+        town.event("ended", item=item, cause="paused")
+        assert "hostname" in town.run("logs", item).stdout
+
+        before = len(script.requests)
+        script.add(bash("hostname"), done())
+        only_on(town, "bee")
+        town.configure(limits={"item_tokens": None})
+        assert script.reached(before + 1).has_history
+        assert "bee" in script.reached(before + 2).news
+        town.closed(item)
 
 
 def test_this_machine_is_filled_first_and_a_job_that_does_not_fit_is_queued(town, cluster):

@@ -43,7 +43,7 @@ def require_cli():
 
 
 @contextmanager
-def real_codex(town, *, polecats=True):
+def real_codex(town, *, polecats=True, host="127.0.0.1"):
     """Give a town Codex, before it is up. Yields the API that it talks to.
 
     Without `polecats` their runtime stays, and Codex is there for an item or as a fallback.
@@ -51,7 +51,7 @@ def real_codex(town, *, polecats=True):
     require_cli()
     (town.home / ".codex").mkdir(exist_ok=True)
     folders = [town.env["PATH"], str(PROGRAM.parent), str(Path(shutil.which("node")).parent)]
-    with closing(MockApi()) as api:
+    with closing(MockApi(host)) as api:
         (town.home / ".codex/config.toml").write_text(_CONFIG.format(url=api.url))
         town.env |= {"PATH": os.pathsep.join(folders), "SHELL": "/bin/bash", "CODEX_API_KEY": KEY}
         if polecats:
