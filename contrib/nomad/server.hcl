@@ -2,6 +2,12 @@
 data_dir             = "/var/lib/nomad"
 disable_update_check = true
 
+advertise {
+  http = "SERVER"
+  rpc  = "SERVER"
+  serf = "SERVER"
+}
+
 server {
   enabled          = true
   bootstrap_expect = 1

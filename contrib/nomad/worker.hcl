@@ -3,6 +3,15 @@
 data_dir             = "/var/lib/nomad"
 disable_update_check = true
 
+# A worker only calls out.
+bind_addr = "127.0.0.1"
+
+advertise {
+  http = "127.0.0.1"
+  rpc  = "127.0.0.1"
+  serf = "127.0.0.1"
+}
+
 client {
   enabled = true
   servers = ["SERVER"]

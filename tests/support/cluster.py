@@ -238,7 +238,7 @@ class Cluster:
         text = (CONTRIB / name).read_text().replace("/etc/nomad.d", str(self.folder))
         text = text.replace("/var/lib/nomad", str(DISK / "nomad")).replace("SERVER", SERVER)
         (machine.disk / name).write_text(text)
-        (machine.disk / "own.hcl").write_text(f'bind_addr = "{machine.address}"\n{further}')
+        (machine.disk / "own.hcl").write_text(further)
         return [DISK / name, DISK / "own.hcl"]
 
     def _server_config(self, machine):
