@@ -13,8 +13,9 @@ import resource
 import sys
 import tempfile
 import traceback
+from contextlib import suppress
 from importlib.machinery import SourceFileLoader
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, SimpleNamespace
 
 import pytest
 
@@ -31,13 +32,41 @@ def survivors(path, tree, mutants, tests):
     assert sandbox.is_inside()
     in_functions = _Functions(path, tree, [mutant for mutant in mutants if mutant.function])
     result = _forked(lambda: in_functions.result if _passes(tests, in_functions) else None)
-    if result is None:
-        sys.exit(f"the tests of {path} fail without any mutant")
-    found, usual = result
-    for mutant in (mutant for mutant in mutants if not mutant.function):
-        if _lives(usual, _passes_from_import, path, tree, mutant, tests):
-            found.append(mutant.name)
-    return found
+    if result:
+        found, usual, modules = result
+        others = [mutant for mutant in mutants if not mutant.function]
+        more = others and _forked(lambda: _on_import(path, tree, others, tests, usual, modules))
+        if more is not None:
+            return found + more
+    sys.exit(f"the tests of {path} fail without any mutant")
+
+
+def _on_import(path, tree, mutants, tests, usual, modules):
+    """The survivors; None if the tests fail by themselves."""
+    # Whatever can be imported without the module is loaded once, for all of its mutants.
+    name = path.removesuffix(".py").replace("/", ".")
+    sys.modules[name] = None
+    for other in modules:
+        if not other.startswith(("tests.", "test_")):
+            with suppress(ImportError):
+                importlib.import_module(other)
+    del sys.modules[name]
+    gc.freeze()
+
+    def passes(source):
+        class Loader(SourceFileLoader):
+            def get_code(self, name):
+                return compile(source(tree), self.path, "exec")
+
+        loader = Loader(name, os.path.abspath(path))
+        spec = importlib.util.spec_from_file_location(name, loader.path, loader=loader)
+        finder = SimpleNamespace(find_spec=lambda wanted, *_: spec if wanted == name else None)
+        sys.meta_path.insert(0, finder)
+        return _passes(tests, options=["--tb=no"])
+
+    if not _lives(usual, passes, lambda unchanged: unchanged):
+        return None
+    return [mutant.name for mutant in mutants if _lives(usual, passes, mutant.planted_in)]
 
 
 def _forked(work):
@@ -79,29 +108,12 @@ def _passes(tests, *plugins, options=()):
         return pytest.main(arguments, list(plugins)) == pytest.ExitCode.OK
 
 
-def _passes_from_import(path, tree, mutant, tests):
-    class Loader(SourceFileLoader):
-        def get_code(self, name):
-            return compile(mutant.planted_in(tree), self.path, "exec")
-
-    class Finder:
-        @staticmethod
-        def find_spec(name, *_):
-            if name != path.removesuffix(".py").replace("/", "."):
-                return None
-            loader = Loader(name, os.path.abspath(path))
-            return importlib.util.spec_from_file_location(name, loader.path, loader=loader)
-
-    sys.meta_path.insert(0, Finder)
-    return _passes(tests, options=["--tb=no"])
-
-
 class _Functions:
     """A plugin for pytest, in place of its loop over the tests."""
 
     def __init__(self, path, tree, mutants):
         self._file, self._tree, self._mutants = os.path.abspath(path), tree, mutants
-        # The survivors, and the CPU time that it takes to collect and run all of the tests.
+        # The survivors, the CPU time of collecting and running all tests, and the modules loaded.
         self.result = None
 
     @pytest.hookimpl(tryfirst=True)
@@ -110,7 +122,7 @@ class _Functions:
         reached = _forked(lambda: [self._lines_reached(item) for item in session.items])
         used = os.times()
         usual, survivors = used.children_user + used.children_system, []
-        self.result = survivors, usual + used.user + used.system
+        self.result = survivors, usual + used.user + used.system, list(sys.modules)
         # The tests have to pass within a mutant's limits too, or each would count as killed.
         if not reached or session.testsfailed or not _lives(usual, _all_pass, session.items):
             pytest.exit("no test has run, or one has failed", pytest.ExitCode.TESTS_FAILED)
