@@ -8,7 +8,7 @@ import re
 
 import pytest
 import yaml
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from gtd.base.errors import UsageError
@@ -122,7 +122,8 @@ def test_no_long_source_takes_for_ever(start, text, end):
 
 
 @fuzz
-@given(text_of(MARKDOWN) | pumped(MARKDOWN))
+@given(text_of(MARKDOWN) | pumped([*MARKDOWN, "\n```md"]))
+@example("```md\n" * 50_000)
 def test_a_planners_answer_is_plain_text(answer):
     with bounded_work():
         assert is_plain(plans.plan_in(answer))

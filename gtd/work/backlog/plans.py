@@ -45,7 +45,8 @@ Give the whole plan again, with that mended. It was:
 
 {plan}
 """
-_FENCED = re.compile(r"^(`{3,}|~{3,})[ \t]*(?:markdown|md)?[ \t]*\n(.*)^\1[ \t]*$", re.M | re.S)
+_OPENING = re.compile(r"^(`{3,}+|~{3,}+)[ \t]*+(?:markdown|md)?[ \t]*+\n", re.M)
+_CLOSING = re.compile(r"^(`{3,}+|~{3,}+)[ \t]*+$", re.M)
 _TASK = re.compile(r"^[-*+] \[ \]", re.M)
 
 
@@ -61,11 +62,14 @@ def objection(plan: str, problem: str) -> str:
 def plan_in(answer: str) -> str:
     """Without the code fence that models like to put around a document."""
     text = printable(answer.removeprefix("\ufeff"))
-    first_task, fenced = _TASK.search(text), _FENCED.search(text)
-    if fenced and first_task and fenced.start() < first_task.start() < fenced.end():
+    # One pattern for both ends would search all of the text again for each fence that stays open.
+    last = {closing[1]: closing.start() for closing in _CLOSING.finditer(text)}
+    opening = next((o for o in _OPENING.finditer(text) if last.get(o[1], 0) >= o.end()), None)
+    first_task = _TASK.search(text)
+    if opening and first_task and opening.end() <= first_task.start() < last[opening[1]]:
         # Two blocks of code, with tasks between them, only look like one fence.
-        is_one = not re.search(rf"^{fenced[1]}", text[fenced.start(2) : first_task.start()], re.M)
-        text = fenced[2] if is_one else text
+        is_one = not re.search(rf"^{opening[1]}", text[opening.end() : first_task.start()], re.M)
+        text = text[opening.end() : last[opening[1]]] if is_one else text
     return f"{text.strip()}\n" if text.strip() else ""
 
 
