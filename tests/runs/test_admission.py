@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gtd.runs.admission import refusal, shares
-from gtd.runs.record import BEGUN, Claim, Patrols, Share
+from gtd.runs.record import BEGUN, Claim, Patrols, Place, Share
 from gtd.town.holds import Holds
 from tests.support.scenes import (
     ADA,
@@ -121,6 +121,11 @@ def test_only_waiting_for_a_person_gives_up_a_slot(facts, since, full):
 def test_only_polecats_that_use_a_slot_fill_the_town(live, said):
     assert refused(live=live) == said
     assert not refused(WITNESS, item="", live=live)
+
+
+def test_a_polecat_on_a_silent_worker_keeps_its_slot():
+    away = claude(BOB, "shop-2", facts=ASKING, quiet=HOUR, place=Place("unreachable"))
+    assert "limits.polecats" in refused(live=[*crowd(3), away])
 
 
 CLAIM = Claim(1, (2,))

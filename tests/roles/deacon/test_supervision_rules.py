@@ -11,7 +11,7 @@ from gtd.daemon import registry
 from gtd.roles.deacon.supervise import Snapshot, absent_owners, decide
 from gtd.runs import health
 from gtd.runs.health import missed_pings, witness_health
-from gtd.runs.record import Evidence, Patrols, Stop
+from gtd.runs.record import Evidence, Patrols, Place, Stop
 from gtd.town.holds import Holds
 from gtd.town.warrants import Warrant
 from gtd.wire.messages import Patrolled, Tick
@@ -426,3 +426,11 @@ def test_a_new_warrant_calls_boot_and_only_a_pending_one_or_a_reprieve_spares_it
     pardoned = Warrant(ADA, run=zombie.run.id, progress=1, pardoned=True)
     assert requests(patrol(witness(), zombie, warrants=(pardoned,)), "tick") == [Tick()]
     assert doings(patrol(witness(), zombie, reprieved=frozenset({zombie.run.id}))) == []
+
+
+@pytest.mark.parametrize(
+    ("state", "since", "told"), [("running", 130, 1), ("running", 129, 0), ("unreachable", HOUR, 0)]
+)
+def test_a_worker_has_its_time_for_a_stop_from_when_it_is_in_touch(state, since, told):
+    who = polecat(stop=Stop("done", "", NOW - HOUR), place=Place(state), quiet=since)
+    assert len(patrol(who).alerts) == told
