@@ -12,7 +12,7 @@ from tests.support.town import TestTown
 _LAST_PID = Path("/proc/sys/kernel/ns_last_pid")
 
 
-class Bystanders:
+class LookAlikes:
     """Each blocks every signal, so the kernel keeps a record of any that was sent."""
 
     def __init__(self, world):
@@ -24,8 +24,6 @@ class Bystanders:
         self._post("a claude in the operator's shell", {"GT_TOWN_ROOT": root})
         self._post("a claude with a made-up run", {"GT_TOWN_ROOT": root, "GT_RUN": "20200101-0"})
         world.look_alikes.update(self.posted)
-        self._neighbour = TestTown(world.folder / "neighbour").up(world.rigs[0])
-        self._neighbour.running(self._neighbour.sling("commit a; exec sleep 1d", rig=world.rigs[0]))
 
     def _post(self, what, env):
         argv, everything = ["claude", "1d"], signal.valid_signals()
@@ -53,6 +51,19 @@ class Bystanders:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
             os.waitpid(pid, 0)
+        return complaints
+
+
+class Bystanders(LookAlikes):
+    """Those, and another town with a rig of the same name."""
+
+    def __init__(self, world):
+        super().__init__(world)
+        self._neighbour = TestTown(world.folder / "neighbour").up(world.rigs[0])
+        self._neighbour.running(self._neighbour.sling("commit a; exec sleep 1d", rig=world.rigs[0]))
+
+    def dismiss(self):
+        complaints = super().dismiss()
         troubles = (
             event
             for event in self._neighbour.events()

@@ -5,9 +5,13 @@ import shutil
 
 import pytest
 
+from gtd.base import files
+from gtd.base.system import SYSTEM
 from gtd.git import power_cuts
 from gtd.git.command import Git, GitError
 from gtd.landing import trials
+from gtd.runs import results
+from gtd.town import tasks
 from tests.support.landing import Yard
 from tests.support.rig import script
 
@@ -44,6 +48,21 @@ def test_after_a_power_cut_an_agent_does_not_commit_emptied_files(town):
     town.up()
     branch = town.closed(item).branch
     assert town.git(town.root / "shop/.repo.git", "show", f"{branch}:README") == "hello"
+
+
+def test_what_cannot_be_put_right_afterwards_is_synced(bench, monkeypatch):
+    bench.add()
+    synced, town = set(), bench.town.paths
+    monkeypatch.setattr(SYSTEM, "sync", lambda fd: synced.add(os.fstat(fd).st_ino))
+    tree, private = bench.prepare("shop-1"), bench.repo / "worktrees/shop-1"
+    tasks.save(town, tasks.Task("task-1", "fetch", "fetch:shop", 60.0))
+    run = results.OwnRun(town, "1", town.run("1"), "shop/polecats/ada", "shop-1", "", tree, "", "")
+    for path in (run.folder.spec, town.record(run.address)):
+        files.write_json(path, {})
+    results.leave_result(run, results.Result())
+    needed = [tree / ".git", *(private / name for name in ("HEAD", "gitdir", "commondir"))]
+    needed += [tasks.path_of(town, "task-1"), run.folder.spec, run.folder.result]
+    assert [path for path in needed if path.stat().st_ino not in synced] == []
 
 
 def test_a_registration_that_was_cut_short_is_replaced(bench):

@@ -35,20 +35,30 @@ def gtctl(args, env, cwd, timeout):
     try:
         server = _free.pop()
     except IndexError:
-        server = subprocess.Popen(
-            [sys.executable, "-I", __file__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={"LANG": _LANG},
-            cwd="/",
-            text=True,
-        )
+        server = start_server()
+    ended = ask(server, args, env, cwd, timeout)
+    _free.append(server)
+    return ended
+
+
+def start_server(python=sys.executable, **options):
+    return subprocess.Popen(
+        [python, "-I", __file__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env={"LANG": _LANG},
+        cwd="/",
+        text=True,
+        **options,
+    )
+
+
+def ask(server, args, env, cwd, timeout):
     with tempfile.TemporaryDirectory() as folder:
         outputs = [Path(folder, name) for name in ("out", "err")]
         call = [["gtctl", *args], env, cwd, timeout, outputs]
         print(json.dumps(call, default=str), file=server.stdin, flush=True)
         status = int(server.stdout.readline())
-        _free.append(server)
         if status == -signal.SIGALRM:
             raise subprocess.TimeoutExpired(["gtctl", *args], timeout)
         texts = (path.read_text(errors="replace") for path in outputs)

@@ -1,0 +1,16 @@
+import subprocess
+import sys
+
+from tests.support import sandbox
+from tests.support.tools import ROOT, missing
+from tests.writes import tracer
+
+
+def test_a_sample_of_faults_breaks_no_promise_and_broken_orders_do(private_machine):
+    """In a namespace of its own, where it gives a victim's pid to a bystander."""
+    if not tracer.is_possible():
+        missing("needs ptrace on Linux for x86-64")
+    argv = [sys.executable, "-m", "tests.writes", "--route=base", "--sample=1", "--seed=1"]
+    ended = subprocess.run(sandbox.command(argv), cwd=ROOT, capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stdout + ended.stderr
+    assert "held: power cut" in ended.stdout and "The audit notices" in ended.stdout
