@@ -13,6 +13,7 @@ from gtd.landing import trials
 from gtd.runs import results
 from gtd.town import tasks
 from tests.support.landing import Yard
+from tests.support.patrols import incidents
 from tests.support.rig import script
 
 
@@ -97,6 +98,16 @@ def test_a_landing_gets_past_the_lock_of_its_own_killed_git(bench):
     item = yard.finish(a="1")
     (bench.repo / "refs/gtd/candidate.lock").touch()
     assert yard.refine() == [] and yard.item(item).is_in_base
+
+
+def test_the_alert_names_what_a_killed_merge_has_left_in_the_users_way(bench):
+    yard = Yard(bench, land="base")
+    yard.finish(half_written="1")
+    kill_git_once(bench, "merge")
+    assert "SIGKILL" in yard.refine()[0]
+    (yard.source / "half_written").touch()
+    yard.refine()
+    assert "half_written" in incidents(yard.town)["landing:shop"].alert.reason
 
 
 def test_the_git_that_receives_a_landing_syncs_it(bench):

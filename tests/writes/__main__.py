@@ -56,7 +56,7 @@ def main(routes, only, sample, seed, part, patience, only_list, verbose):
                 else:
                     tally.note(_run(world, patience, fault), fault)
             if checks_audit:
-                tally.note_blind_spots(list(broken.unnoticed(world, patience)))
+                tally.note_blind_spots(list(broken.unnoticed(world, patience, bool(sample))))
     tally.show(time.monotonic() - began)
     if tally.failed:
         sys.exit(f"{tally.failed} have failed. What they have left is in {folder}")

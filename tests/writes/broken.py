@@ -31,7 +31,8 @@ def _breaking(world, order):
 
 
 def _call_it_landed_first():
-    if "gtd.roles.refinery" in sys.orig_argv:
+    # The Refinery may be forked from the daemon.
+    if {"gtd", "gtd.roles.refinery"} & set(sys.orig_argv):
         from gtd.landing.lander import Lander
 
         real = Lander.move
@@ -50,7 +51,7 @@ def _accept_done_unsynced():
         SYSTEM.sync = lambda _: None
 
 
-def unnoticed(world, patience):
+def unnoticed(world, patience, is_short):
     """Yields each fault that the audit has let pass."""
     from tests.writes import audit
     from tests.writes.case import Case
@@ -60,19 +61,11 @@ def unnoticed(world, patience):
     def is_noticed(case, promise, words):
         return re.search(words, " ".join(audit.PROMISES[promise](case)))
 
-    second_commit = Point("shop/refinery", "sync", "town/daemon/store.sqlite3-wal", 2)
+    recording = Point("shop/refinery", "write", "town/daemon/landing/shop/move.json.gtd-tmp")
     with _breaking(world, _call_it_landed_first):
-        case = Case(world, patience).from_start(lambda world: KillAfter(world, second_commit))
-    case.look_alikes.dismiss()
+        case = Case(world, patience).from_start(lambda world: KillAfter(world, recording))
     if not is_noticed(case, "Only what was tested lands, and once", "called landed, and 0 times"):
         yield "an item is called landed before its target is moved"
-
-    with _breaking(world, _accept_done_unsynced):
-        case = Case(world, patience).from_start(Recording)
-    case.look_alikes.dismiss()
-    case = Case(world, patience).from_cut(next(c for c in case.fault.cuts if "\ndone " in c.diary))
-    if not is_noticed(case, "Work is never lost", "begun again|its result cannot be read"):
-        yield "`done` is accepted before its record is synced"
 
     os.kill(next(iter(case.look_alikes.posted)), signal.SIGTERM)
     world.context().events.emit("stopping", "deacon", "")
@@ -89,6 +82,16 @@ def unnoticed(world, patience):
     for promise, words in forgeries.items():
         if not is_noticed(case, promise, words):
             yield f"a promise is broken: {promise}"
+    if is_short:
+        return
+
+    with _breaking(world, _accept_done_unsynced):
+        case = Case(world, patience).from_start(Recording)
+    case.look_alikes.dismiss()
+    case = Case(world, patience).from_cut(next(c for c in case.fault.cuts if "\ndone " in c.diary))
+    if not is_noticed(case, "Work is never lost", "begun again|its result cannot be read"):
+        yield "`done` is accepted before its record is synced"
+    case.look_alikes.dismiss()
 
 
 if __name__ in ("_call_it_landed_first", "_accept_done_unsynced"):

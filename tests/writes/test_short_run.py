@@ -6,7 +6,7 @@ from tests.support.tools import ROOT, missing
 from tests.writes import tracer
 
 
-def test_a_sample_of_faults_breaks_no_promise_and_broken_orders_do(private_machine):
+def test_a_sample_of_faults_breaks_no_promise_and_a_broken_order_does(private_machine):
     """In a namespace of its own, where it gives a victim's pid to a bystander."""
     if not tracer.is_possible():
         missing("needs ptrace on Linux for x86-64")

@@ -69,7 +69,8 @@ def patrol(context: Context, rig: str, report: Report, memory: Memory) -> None:
             report.waits[""] = str(error)
             return
         except targets.InUseError as error:
-            work.cannot("in-use", str(error), f"{error.fix}; it then goes on")
+            # Once one obstacle is gone, the alert has to name the next.
+            work.cannot(one_line(str(error), 600), str(error), f"{error.fix}; it then goes on")
         except GtdError as error:
             work.cannot("error", str(error), f"mend that; see: gtctl logs {work.address}")
         has_looked &= work.has_looked
