@@ -197,7 +197,10 @@ def turns_of(make, script, run):
     events=samples.CODEX_EVENTS,
     end=samples.CODEX_ENDS,
     stored=samples.CODEX_SESSION_FILE,
-    found=[("start", 0, "thread_id", odd) for odd in ([None], "\0", "**x")],
+    found=[
+        *(("start", 0, "thread_id", odd) for odd in ([None], "\0", "**x")),
+        ("events", 0, "item", "command", None),
+    ],
 )
 def test_codexs_events_and_session_file(new_run, start, events, end, stored):
     run = new_run()

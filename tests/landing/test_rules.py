@@ -58,6 +58,7 @@ def test_a_failing_target_is_tried_again_ten_minutes_after_its_last_trial(trees)
     trials = [Trial("1", "failed"), *(Trial("0", "failed", wall=wall) for wall in (1, 2, 3, 100))]
     assert next_step(trees, trials, 699.9) == TargetFails(trials[-1])
     assert next_step(trees, trials, 700) == rules.Test(0)
+    assert next_step(trees, trials_of("1- 0- 0-"), 600) == rules.Test(0)
 
 
 def test_a_change_is_blamed_with_its_last_trial():

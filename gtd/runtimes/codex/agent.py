@@ -56,7 +56,8 @@ def describe(item: Mapping[str, Any]) -> str:
 
 def _without_shell(command: str) -> str:
     with suppress(ValueError):
-        _, option, script = shlex.split(command)
+        # Given None, shlex would wait for a line from the terminal.
+        _, option, script = shlex.split(command or "")
         if option in ("-c", "-lc"):
             return script
     return command
