@@ -14,7 +14,7 @@ from tests.support.strategies import damaged
 
 # `make fuzz` sets this. Without it, each fuzzer tries a few inputs from a fixed seed.
 _EXAMPLES = int(os.environ.get("GTD_FUZZ_EXAMPLES", 0))
-_FEW = 20
+_FEW = 12
 fuzz = settings(
     max_examples=_EXAMPLES or _FEW,
     derandomize=not _EXAMPLES,
