@@ -15,14 +15,14 @@ from tests.simulator.town import Town
 
 
 def test_a_day_breaks_no_invariant_and_is_the_same_in_another_process():
-    script = "from tests.simulator.days import simulate; print(simulate(0))"
+    script = "from tests.simulator.days import simulate; print(simulate(3))"
     env = os.environ | {"PYTHONHASHSEED": "7", "PYTHONPATH": os.pathsep.join(sys.path)}
     argv = [sys.executable, "-c", script]
     with subprocess.Popen(argv, env=env, text=True, stdout=subprocess.PIPE) as other:
-        day = simulate(0)
+        day = simulate(3)
         printed = other.stdout.read()
     assert not day.failure, day.failure
-    assert day.counts["closed"] and day.counts["landed"] and day.counts["faults"]
+    assert all(day.counts[kind] for kind in ("closed", "landed", "placed", "faults"))
     assert printed.strip() == str(day)
 
 

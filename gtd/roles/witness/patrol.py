@@ -202,7 +202,7 @@ def _move(context: Context, item: Item, verdict: Verdict) -> None:
         attempts.cancel_unfinished(context, item, verdict.reason)
     if moved and moved.status == "closed":
         # Work in other rigs may follow this item.
-        for rig in rigs.read(context.town).keys() - {item.rig}:
+        for rig in sorted(rigs.read(context.town).keys() - {item.rig}):
             context.daemon.hint(Look(addresses.witness(rig), 0.1))
 
 
