@@ -64,6 +64,7 @@ class Home:
         # The end and a save never overlap, so nothing counts that comes after the end.
         self._lock = threading.Lock()
         self._printed, self._events = 0, 0
+        self._kept: set[str] = set()
         self._conversation = conversation.Receiver()
 
     @cached_property
@@ -217,7 +218,7 @@ class Home:
         if save.snapshot not in (self._carried.arrived, repo.commit(ref)):
             raise RefusedError("that snapshot has not arrived")
         if is_over:
-            self._keep_aside(save.snapshot, "came after the run was given up")
+            self._keep_aside(save.snapshot, "came after the run was given up", self._run[-8:])
             return
         self._note(arrived=save.snapshot)
         self._restore()
@@ -241,9 +242,12 @@ class Home:
             self._keep_aside(done.before, f"was found in {space.path} while a worker had the item")
         self._note(restored=carried.arrived, expected=done.after)
 
-    def _keep_aside(self, snapshot: str, why: str) -> None:
-        branch = snapshots.keep_aside(self._space.repo, self._job.item, snapshot)
-        self._emit("work_kept", f"{branch} has what {why}", branch=branch)
+    def _keep_aside(self, snapshot: str, why: str, mark: str = "") -> None:
+        repo, item = self._space.repo, self._job.item
+        branch = snapshots.keep_aside(repo, item, snapshot, mark or snapshot[:8])
+        if branch not in self._kept:
+            self._kept.add(branch)
+            self._emit("work_kept", f"{branch} has what {why}", branch=branch)
 
     def end(self, exit_record: Exit) -> None:
         """Safe to repeat. From here on, nothing that the run sends counts."""

@@ -160,9 +160,12 @@ def restore(tree: Git, item: str, branch: str, snapshot: str, expected: str) -> 
     return Restored(before, take(tree, item, branch))
 
 
-def keep_aside(repo: Git, item: str, snapshot: str) -> str:
-    """Put the snapshot's work on a branch of its own, edits as a last commit. Returns its name."""
-    about, name = _about(repo, snapshot), f"{KEPT}/{item}-{snapshot[:8]}"
+def keep_aside(repo: Git, item: str, snapshot: str, mark: str) -> str:
+    """Put the snapshot's work on a side branch, edits as a last commit. Returns the branch.
+
+    It takes the place of an earlier snapshot with the same `mark`.
+    """
+    about, name = _about(repo, snapshot), f"{KEPT}/{item}-{mark}"
     heads = [commit for commit in dict.fromkeys([about.head, about.tip]) if commit]
     edited, *committed = repo(
         "rev-parse", f"{snapshot}:files", *(f"{head}^{{tree}}" for head in heads)
@@ -171,8 +174,7 @@ def keep_aside(repo: Git, item: str, snapshot: str) -> str:
         message = ("-m", f"Keep the uncommitted edits of {item}")
         parents = (f"-p{head}" for head in heads)
         heads = [repo("commit-tree", "--no-gpg-sign", edited, *parents, *message)]
-    if not repo.commit(f"refs/heads/{name}"):
-        repo("update-ref", f"refs/heads/{name}", heads[0])
+    repo("update-ref", "--create-reflog", f"refs/heads/{name}", heads[0])
     return name
 
 

@@ -87,7 +87,7 @@ def test_past_the_lease_a_successor_starts_and_the_late_result_never_counts(town
     assert worker.titled("sleep 600") == []
     worker.reconnect()
     kept = town.event("work_kept", item=item)["branch"]
-    assert in_repo(town, "log", "--format=%s", kept).splitlines()[0] == "Add late"
+    wait_for(lambda: "Add late" in in_repo(town, "log", "--format=%s", kept), "its last commit")
     assert [k["branch"] for k in town.json("cluster", "status", code=None)["kept"]] == [kept]
 
     town.allow("go")

@@ -112,9 +112,10 @@ def test_what_somebody_has_edited_meanwhile_can_be_kept_aside(pair):
 
     _, second = carry(here, there, first.after)
     assert second.before != first.after
-    kept = snapshots.keep_aside(there, ITEM, second.before)
+    kept = snapshots.keep_aside(there, ITEM, second.before, "mark")
     assert [there("show", f"{kept}:{name}") for name in ("a", "mine")] == ["edited", "committed"]
-    assert snapshots.keep_aside(there, ITEM, second.before) == kept
+    assert snapshots.keep_aside(there, ITEM, second.after, "mark") == kept
+    assert there.commit(kept) == here.commit("HEAD")
 
 
 @pytest.mark.parametrize("git", ["old", "system", "new"])

@@ -40,7 +40,7 @@ class Workspaces:
             town.effort[job.task] = snapshot.effort
         return before
 
-    def keep_aside(self, _repo, item, name):
+    def keep_aside(self, _repo, item, name, _mark):
         self._aside[item] |= self.snapshots[name].edits
         return f"gtd-kept/{item}-{name[-8:]}"
 
