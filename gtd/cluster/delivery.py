@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from msgspec.structs import replace
+
 from gtd.base import files, locks
 from gtd.base.errors import GtdError
 from gtd.cluster import conversation
@@ -103,7 +105,7 @@ class Delivery:
     def save(self) -> None:
         """The records are read first, so the snapshot has all that they speak of."""
         town, job, space = self._outpost.town, self._stay.away.job, self._space
-        self._stamps = self._look()
+        is_routine, self._stamps = not self.has_news(), self._look()
         result = results.require_intact_result(town, self._stay.ticket.run)
         wants_handoff = self._folder.handoff.exists()
         note = results.handoff_note(town, job.address, job.task) if wants_handoff else None
@@ -119,7 +121,7 @@ class Delivery:
             snapshots.pack(space.repo, bundle, [snapshots.ref_of(job.item, "taken")], known)
             self._uplink.upload(bundle)
             bundle.unlink()
-        self._uplink.call(save, _NOTHING)
+        self._uplink.call(replace(save, is_routine=is_routine and not (result or note)), _NOTHING)
         self._saved = save
         self._outpost.note(saved=save.snapshot)
 

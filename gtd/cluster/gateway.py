@@ -46,6 +46,8 @@ _FIRST_CALLER = 10.0
 _CALLS_KEPT, _LARGEST_KEPT = 8, 64 * 1024
 # A worker makes one call at a time, and one for its agent's `gtctl`.
 _CALLS_AT_ONCE = 2
+# That takes some thirty calls of git, so it is done about once a second at most.
+_FOLLOW_GAP, _FOLLOW_BURST = 1.0, 20
 _OPEN_FILES = 65536
 
 
@@ -71,6 +73,7 @@ class _Gateway:
         self._watchers: set[Peer] = set()
         self._caller_due = loop.now + _FIRST_CALLER
         self._is_ending = False
+        self._followed_until = float("-inf")
         settings = last_good_settings(town).nomad
         self._door = Door(settings.listen or settings.advertise or "0", key.secret, self._run_of)
 
@@ -230,9 +233,18 @@ class _Gateway:
             self._take_end(run, request, message)
         else:
             run.calls[request.call] = None
+            if isinstance(message, messages.Save) and message.is_routine and self._may_follow():
+                message = msgspec.structs.replace(message, is_routine=False)
             is_errand = isinstance(message, messages.Pack | messages.Command)
             pool = self._errands if is_errand else self._pool
             pool.do(partial(home.answer, message), partial(self._answered, run, request))
+
+    def _may_follow(self) -> bool:
+        """Whether there is time to bring a workspace up to date with mere edits."""
+        due = max(self._followed_until, self._loop.now - _FOLLOW_BURST * _FOLLOW_GAP) + _FOLLOW_GAP
+        if due <= self._loop.now:
+            self._followed_until = due
+        return due <= self._loop.now
 
     def _claim(self, run: RemoteRun, claim: messages.Claim) -> float:
         """Nomad may start a task again, as in a drain. Only the first start gets the run."""

@@ -221,6 +221,9 @@ class Home:
             self._keep_aside(save.snapshot, "came after the run was given up", self._run[-8:])
             return
         self._note(arrived=save.snapshot)
+        # It is safe in the repository, and the workspace catches up at the run's end at the latest.
+        if save.is_routine:
+            return
         self._restore()
         if save.result:
             questions.check(save.result.questions)

@@ -85,6 +85,8 @@ class Save(Message, frozen=True):
     snapshot: ObjectId
     result: Result | None = None
     handoff: str | None = None
+    # Only uncommitted edits are new.
+    is_routine: bool = False
 
 
 class Command(Message, frozen=True):

@@ -22,7 +22,7 @@ from gtd.town import paths, records
 from gtd.town.paths import Town
 
 # With the rest of its message, it must fit on the daemon's line.
-_LARGEST_EVIDENCE = lines.MAX_LINE - 4096
+_LARGEST_EVIDENCE = lines.MAX_REPORT - 4096
 
 
 class RemoteRun:

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 import time
 from contextlib import closing
 from functools import partial
@@ -13,9 +14,9 @@ from tests.bench.report import MIB
 from tests.bench.stage import medians
 from tests.bench.supervisor import Agent, cpu_seconds, timed
 from tests.support import cluster as clusters
-from tests.support.town import TestTown, wait_for
+from tests.support.town import BIN, TestTown, wait_for
 
-_SIZE, _WINDOW = 200, 120
+_SIZE, _WINDOW = 200, 60
 _TABLE = f"For each of {_SIZE} agents on workers"
 # A line a second, and an edit for every save to take home.
 _BUSY = 'while sleep 1; do [ -e "$MARKS/busy" ] && echo "line $((n += 1))" | tee -a notes; done'
@@ -115,6 +116,7 @@ def cluster(stage, results):
         time.sleep(30)
         _cost(town, made, before, "Printing and editing", results)
         faults = [e for e in town.events("ended") if e["cause"] not in ("exit", "obsolete")]
+        print(*faults, sep="\n", file=sys.stderr)
         results.target(f"Runs of the {_SIZE} that ended meanwhile", len(faults), "≤", 0, "")
-        stop = partial(town.run, "down")
+        stop = partial(subprocess.run, [BIN / "gtctl", "down"], env=town.env, check=True)
         results.add("A start on a worker", "`down`, ms", {"gtctl sling": 1000 * timed(stop)})

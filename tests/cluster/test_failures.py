@@ -182,3 +182,16 @@ def test_work_that_the_town_could_not_store_comes_home_later(town, cluster):
     town.kill(gateway_of(town))
     town.run("start", "shop/witness")
     assert in_repo(town, "show", f"{town.event('work_kept')['branch']}:precious") == "precious"
+
+
+def test_down_ends_remote_runs_with_their_edits_and_names_one_that_is_cut_off(town, cluster):
+    script = "echo draft >draft; mark ready; sleep 600"
+    item, worker = at_work(town, cluster, script, save_every="1h", lease="2m")
+    wait_for(lambda: town.marked("ready"))
+    worker.cut_off()
+    assert f"{ADA} on {worker.name}" in town.run("down", code=1).stderr
+
+    worker.reconnect()
+    town.run("down")
+    assert (town.paths.worktrees("shop") / item / "draft").read_text() == "draft\n"
+    assert (worker.titled("sleep 600"), cluster.jobs_of(town)) == ([], [])

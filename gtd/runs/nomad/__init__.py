@@ -10,6 +10,7 @@ import socket
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -19,6 +20,7 @@ from gtd.base.clock import SYSTEM_CLOCK
 from gtd.base.errors import GtdError
 from gtd.base.identity import ProcessId
 from gtd.base.startup import python_command
+from gtd.base.text import count
 from gtd.runs.executor import Executor, Keepers, Listener, Load, RunStatus
 from gtd.runs.record import Agent, Cause, Exit, Place
 from gtd.town import paths, records
@@ -33,7 +35,9 @@ if TYPE_CHECKING:
 GATEWAY = python_command("gtd.cluster.gateway")
 _START_LIMIT, _ANSWER_LIMIT = 30.0, 2.0
 # How long a stopped run may take to send its work home, and the gateway to remove the jobs.
-_LAST_SAVE, _LAST_CALLS = 30.0, 15.0
+_LAST_SAVE, _LAST_CALLS = 300.0, 15.0
+# How long a silent worker is waited for.
+_RETURN = 20.0
 
 
 class Remote(Value, frozen=True):
@@ -88,27 +92,33 @@ class NomadExecutor(Executor):
         return paths.connect_socket(self._town, self._town.run(run).socket, timeout)
 
     def stop(self, settings: Settings, agents: Sequence[Agent], cause: Cause) -> None:
-        def left() -> list[Agent]:
-            return [agent for agent in agents if not self.is_over(agent.address, agent.run.id)]
-
         grace = settings.restart.stop_grace
         stop = {"op": "stop", "cause": cause, "grace": grace}
         with self._reach_gateway() as gateway:
-            for agent in left():
+            for agent in agents:
                 gateway.sendall(lines.encode({"op": "send", "run": agent.run.id, "message": stop}))
-            # The wait starts anew while runs keep ending, as many have much to send.
-            while (waiting := len(left())) and SYSTEM_CLOCK.wait_until(
-                lambda: len(left()) < waiting, grace + _LAST_SAVE
-            ):
-                pass
-        if silent := left():
+            silent = self._await_ends(agents, grace)
+        if silent:
             remote = self._remote(silent[0].run.id)
             raise GtdError(
-                f"{', '.join(agent.address for agent in silent)} did not report an end from "
-                f"{remote.place.host}. A keeper that is cut off stops its agent within "
+                f"{count(len(silent), 'agent')} did not report an end, such as {silent[0].address} "
+                f"on {remote.place.host}. A keeper that is cut off stops its agent within "
                 f"{duration(remote.lease)}; try again then. See: gtctl cluster status"
             )
         SYSTEM_CLOCK.wait_until(lambda: not self._ask({"op": "ping"}).get("busy"), _LAST_CALLS)
+
+    def _await_ends(self, agents: Sequence[Agent], grace: float) -> Sequence[Agent]:
+        """Returns those that have not ended. Each end renews the wait: many have much to send."""
+        began = last_end = SYSTEM_CLOCK.monotonic()
+        while True:
+            states = [self.status(agent.address, agent.run.id).state for agent in agents]
+            left = [agent for agent, state in zip(agents, states, strict=True) if state != "ended"]
+            now = SYSTEM_CLOCK.monotonic()
+            agents, last_end = left, now if len(left) < len(agents) else last_end
+            are_cut_off = set(states) == {"unreachable"} and now > began + grace + _RETURN
+            if not left or are_cut_off or now > last_end + grace + _LAST_SAVE:
+                return left
+            SYSTEM_CLOCK.sleep(min(1.0, 0.05 * len(left)))
 
     def _ask(self, message: lines.Message) -> lines.Message:
         """The gateway's answer; empty if it gives none."""

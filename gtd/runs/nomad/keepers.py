@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 
 from gtd.base import locks
-from gtd.base.lines import Message, Peer
+from gtd.base.lines import MAX_REPORT, Message, Peer
 from gtd.base.loop import Children, Loop
 from gtd.runs.executor import Keepers, Listener
 from gtd.runs.executors import uses_cluster
@@ -88,7 +88,7 @@ class NomadKeepers(Keepers):
             signal_gateway(town, signal.SIGTERM, signal.SIGCONT)
             self._expect_answer()
         elif sock := paths.connect_socket(town, town.gateway_socket, 0.01):
-            self._peer = Peer(sock)
+            self._peer = Peer(sock, MAX_REPORT)
             self._loop.watch(sock.fileno(), self._read)
             self._catch_up()
             return
