@@ -10,7 +10,6 @@ import socket
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
