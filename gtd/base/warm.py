@@ -84,7 +84,8 @@ def _start_afresh(env: Mapping[str, str]) -> None:
     signal.set_wakeup_fd(-1)
     for number, handler in _HANDLERS.items():
         signal.signal(number, handler)
-    os.environ.update(env)
+    # All of them, since the originals may lie where `show_variables` writes.
+    os.environ.update({**os.environ, **env})
     time.tzset()
     tempfile.tempdir = None
     rename("")

@@ -154,7 +154,9 @@ class Uplink:
 
     def news(self) -> Iterator[messages.FromTown]:
         while self.has_input():
-            yield msgspec.msgpack.decode(self._socket.recv_multipart()[1], type=messages.FromTown)
+            call, body = self._socket.recv_multipart()
+            if not call:  # Else it is a further reply to a call that was repeated.
+                yield msgspec.msgpack.decode(body, type=messages.FromTown)
 
     def call(self, message: Message, kind: type[T]) -> T:
         call, wait, deadline = os.urandom(8), _FIRST_WAIT, time.monotonic() + self._patience

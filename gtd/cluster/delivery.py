@@ -25,6 +25,7 @@ _NOTHING = type(None)
 # Of a flood, only the end is worth the traffic.
 _MOST_BEHIND = 4 * PART
 _SALVAGE_PATIENCE, _SALVAGE_GAP = 10.0, 3600.0
+_RETRY = 3.0
 _MOST_LOOKED_AT = 1000
 
 
@@ -67,7 +68,7 @@ class Delivery:
         self._events, self.printed = _Tail(town.events), 0
         self._copier = conversation.Copier()
         self._saved = Save(stay.saved)
-        self._stamps = self._look()
+        self._stamps, self._next_try = self._look(), 0.0
 
     def skip_conversation(self) -> None:
         """The town has what it has just given us."""
@@ -100,18 +101,22 @@ class Delivery:
 
     def has_news(self) -> bool:
         """Whether the agent has committed, finished or asked since the last save."""
-        return self._look() != self._stamps
+        return self._look() != self._stamps and time.monotonic() >= self._next_try
 
     def save(self) -> None:
         """The records are read first, so the snapshot has all that they speak of."""
         town, job, space = self._outpost.town, self._stay.away.job, self._space
-        is_routine, self._stamps = not self.has_news(), self._look()
+        stamps, self._next_try = self._look(), time.monotonic() + _RETRY
         result = results.require_intact_result(town, self._stay.ticket.run)
         wants_handoff = self._folder.handoff.exists()
         note = results.handoff_note(town, job.address, job.task) if wants_handoff else None
         save = Save(space.do(snapshots.take, job.item, space.branch), result, note)
-        if save == self._saved:
-            return
+        if save != self._saved:
+            self._send(save, is_routine=stamps == self._stamps and not (result or note))
+        self._stamps, self._next_try = stamps, 0.0
+
+    def _send(self, save: Save, *, is_routine: bool) -> None:
+        town, job, space = self._outpost.town, self._stay.away.job, self._space
         if save.snapshot != self._saved.snapshot:
             space.collect()
             bundle, known = (
@@ -121,7 +126,7 @@ class Delivery:
             snapshots.pack(space.repo, bundle, [snapshots.ref_of(job.item, "taken")], known)
             self._uplink.upload(bundle)
             bundle.unlink()
-        self._uplink.call(replace(save, is_routine=is_routine and not (result or note)), _NOTHING)
+        self._uplink.call(replace(save, is_routine=is_routine), _NOTHING)
         self._saved = save
         self._outpost.note(saved=save.snapshot)
 

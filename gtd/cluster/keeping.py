@@ -15,7 +15,7 @@ import msgspec
 import psutil
 
 from gtd.base.clock import SYSTEM_CLOCK
-from gtd.base.loop import Children, Loop
+from gtd.base.loop import Children, Loop, guarded
 from gtd.base.startup import signal_pipe
 from gtd.base.system import SYSTEM
 from gtd.cluster import messages
@@ -67,7 +67,7 @@ class Keeping:
         self._beat()
         begin()
         while not self._is_done:
-            self._take_news()
+            guarded(self._take_news)
             self._loop.run_once(wait=not self._uplink.has_input())
 
     def finish(self) -> None:

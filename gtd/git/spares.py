@@ -84,7 +84,8 @@ def _strays(top: Path, modes: dict[str, str], kept: set[str]) -> Iterator[Path]:
                     pending.append(f"{name}/")
                 elif name not in kept and name != ".git":
                     is_usual = found.st_mode == usual.get(modes.get(name, ""))
-                    if not (is_usual and found.st_nlink == 1):
+                    # An edit to the attributes could hide itself, and others.
+                    if not (is_usual and found.st_nlink == 1) or entry.name == ".gitattributes":
                         yield Path(entry.path)
 
 
@@ -112,9 +113,13 @@ def take_for_worktree(spares: Path, tree: Git) -> None:
 
 def check_out(tree: Git) -> None:
     """Bring the files to HEAD, from none or from a spare's."""
+    changed = ""
+    if (tree.private_dir() / "index").exists():
+        rules = (f":(glob)**/{name}" for name in (".gitattributes", ".gitignore"))
+        changed = tree("diff-index", "--cached", "--name-only", "HEAD", "--", *rules)
     # What git writes depends on the attributes, also where the content is the same.
-    if (tree.private_dir() / "index").exists() and tree(
-        "diff-index", "--cached", "--name-only", "HEAD", "--", ":(glob)**/.gitattributes"
-    ):
+    if ".gitattributes" in changed:
         tree("read-tree", "--reset", "-u", tree("mktree"))
     tree("-c", "checkout.workers=0", "read-tree", "--reset", "-u", "HEAD")
+    if ".gitignore" in changed:  # A cache may not be ignored here.
+        tree("clean", "--quiet", "--force", "--force", "-d")

@@ -198,3 +198,13 @@ def follow(tree: Git, source: str) -> None:
     tree("symbolic-ref", "refs/remotes/origin/HEAD", tracking)
     inheritance.inherit(tree, stand_in)
     power_cuts.sync_git_dir(tree.common_dir())
+
+
+def scrub(tree: Git, source: str, caches: tuple[str, ...]) -> bool:
+    """Make a spare of the base, in a new repository: the agent's settings could hide its edits."""
+    stand_in, tree = tree.at(Path(source)), tree.having(XDG_CONFIG_HOME=source)
+    files.remove_tree(tree.where / ".git")
+    _init(tree, stand_in("rev-parse", "--show-object-format"))
+    follow(tree, source)
+    tree("update-ref", "--no-deref", "HEAD", stand_in.commit("HEAD"))
+    return spares.scrub(tree, caches)

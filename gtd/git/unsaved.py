@@ -335,7 +335,7 @@ def in_rig(repo: Git, work: Path, tip: str, held_in: Callable[[Path], list[str]]
     for private in [*left, *submodules.set_aside_in(repo).glob("*")]:
         reasons += [f"{private.name} left {what}" for what in in_submodules(repo, private)]
     for path in sorted(work.glob("*")):
-        if re.fullmatch(r"\..+\.unfinished|\.DS_Store", path.name):
+        if re.fullmatch(r"\..+\.unfinished|\.DS_Store|\.spares", path.name):
             continue
         if path.is_symlink() or not path.is_dir():
             reasons.append(f"it holds {work.name}/{path.name}")

@@ -145,12 +145,15 @@ class SandboxedWorkspace(Workspace):
         if worktrees.is_complete(self.path):
             self._with_fresh_home(stand_in.follow, str(self._source))
 
-    def _with_fresh_home(self, step: Callable[..., None], *arguments: object) -> None:
+    def _with_fresh_home(self, step: Callable[..., T], *arguments: object) -> T:
         policy, timeout = self._policy(self.grant.token), self.settings.git_timeout
         lay_out(policy)
         with running.starting(policy, errand.command(), self.grant, fill_home=True) as start:
             limit = _GIT_CALLS * timeout
-            errand.call(start, step, arguments, git_timeout=timeout, limit=limit, show=False)
+            return errand.call(start, step, arguments, git_timeout=timeout, limit=limit, show=False)
+
+    def _scrub(self) -> bool:
+        return self._with_fresh_home(stand_in.scrub, str(self._source), self.settings.reuse_caches)
 
     def create(self, head: str, alone: AbstractContextManager[None]) -> None:
         with worktrees.making(self.path):

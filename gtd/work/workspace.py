@@ -71,9 +71,13 @@ class Workspace:
         if waiting and worktrees.is_usable(self.path) and len(list(waiting.glob("*"))) < most:
             worktrees.give_up(self.path)
             with suppress(GtdError, OSError):
-                if self.do(spares.scrub, self.settings.reuse_caches):
+                if self._scrub():
                     waiting.mkdir(parents=True, exist_ok=True)
                     self.path.rename(waiting / self.path.name)
+                    self.path.mkdir()  # By this, a later cleanup finds what is still to do.
+
+    def _scrub(self) -> bool:
+        return self.do(spares.scrub, self.settings.reuse_caches)
 
     def collect(self) -> None:
         """Make sure that the rig's repository has the branch as it is here."""

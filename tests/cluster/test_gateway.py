@@ -140,6 +140,16 @@ def test_what_a_worker_says_is_held_to_the_limits_of_a_run_at_home(town, desk):
     assert "its workspace refused" in town.event("work_kept")["reason"]
 
 
+def test_the_second_reply_to_a_repeated_claim_is_no_news(town, desk):
+    town.up("shop").sling("true")
+    with closing(Uplink(wait_for(lambda: desk.tickets)[0], PATIENCE)) as uplink:
+        wait_for(lambda: uplink.post(claim("first"), b"unheeded"))
+        uplink.post(messages.Beat(1.0))
+        assert wait_for(lambda: list(uplink.news()))[0].sent == 1.0
+        uplink.call(messages.End(Exit(1)), list[str])
+        town.run("stop", "shop/witness")
+
+
 def test_a_port_that_is_taken_is_named_as_the_reason(town, desk):
     town.configure(nomad={"advertise": f"127.0.0.1:{desk.server_port}"})
     town.up("shop").sling("true")

@@ -10,7 +10,7 @@ import pytest
 
 from gtd.base.system import SYSTEM
 from tests.support.tools import ROOT, missing
-from tests.support.town import PATIENCE
+from tests.support.town import BIN, PATIENCE, wait_for
 
 WITNESS = "shop/witness"
 
@@ -40,6 +40,17 @@ def test_a_watcher_shows_its_run_holds_nothing_of_the_daemon_and_outlives_it(tow
     town.run("up")
     assert town.closed(town.sling("commit work")).outcome == "done"
     assert town.agent(WITNESS)["run"] == row["run"]
+
+
+def test_what_a_fork_starts_has_the_whole_environment(town):
+    """The first variable is one that the daemon sets anew, so setproctitle moves none of them."""
+    town.env = {"GT_TOWN_ROOT": str(town.root)} | town.env
+    town.configure(rigs={"shop": {"setup": ["/bin/sh", "-c", 'echo "$HOME" >"$MARKS/home"']}})
+    town.add_rig()
+    subprocess.run([BIN / "gtd"], env=town.env, stdout=subprocess.DEVNULL, timeout=PATIENCE)
+    item = town.sling("true")
+    wait_for(lambda: town.item(item).phase in ("ended", "blocked"))
+    assert town.marked("home") == [str(town.home)]
 
 
 def test_after_an_upgrade_in_place_a_watcher_gets_a_new_interpreter(town):

@@ -241,7 +241,7 @@ def test_an_end_that_no_daemon_saw_is_reported_to_the_next(supervise, town):
     first = supervise()
     agent = first.start('until [ -e "$MARKS/go" ]; do sleep 0.05; done; exit 3')
     town.allow("go")
-    wait_for(lambda: first.state(agent) == "ended")
+    wait_for(lambda: first.executor.status(ADA, agent.run.id).keeperless)
 
     exit_record, witnessed = supervise().end_of(agent)
     assert (exit_record.status, witnessed) == (3, False)

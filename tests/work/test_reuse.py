@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from gtd.api import rigs
 from gtd.git import spares
 from gtd.work import cleanup
 from tests.support.rig import bench, every_git  # noqa: F401
@@ -66,6 +67,26 @@ def test_files_are_written_anew_when_their_attributes_have_changed(bench):  # no
     assert (bench.prepare("shop-2") / "src/a").read_bytes() == b"a\n"
 
 
+def test_a_cache_that_only_the_finished_item_ignores_is_not_passed_on(bench):  # noqa: F811
+    bench.add(files=FILES, reuse=True, reuse_caches=["vendor"])
+    tree = bench.town.paths.worktrees("shop") / bench.finished(**{".gitignore": "vendor\n"})
+    (tree / "vendor").write_text("installed")
+    cleanup.clean_worktrees(bench.context(), dry_run=False)
+
+    assert (waiting(bench.town)[0] / "vendor").exists()
+    assert not (bench.prepare("shop-2") / "vendor").exists()
+
+
+def test_a_spare_keeps_no_rig_from_being_deleted(bench):  # noqa: F811
+    bench.add(files=FILES, reuse=True)
+    bench.fetch(bench.finished(own="committed"))
+    bench.git(bench.source, "merge", "-q", "gtd/shop-1")
+    cleanup.clean_worktrees(bench.context(), dry_run=False)
+    assert waiting(bench.town)
+    assert rigs.remove(bench.context(), bench.rig(), dry_run=False) == []
+    assert not (bench.town.root / "shop").exists()
+
+
 def test_unsaved_work_is_no_spare_and_spares_go_when_reuse_is_turned_off(bench):  # noqa: F811
     bench.add(files=FILES, reuse=True)
     trees = [bench.town.paths.worktrees("shop") / bench.finished(own=str(n)) for n in range(2)]
@@ -83,13 +104,16 @@ def test_unsaved_work_is_no_spare_and_spares_go_when_reuse_is_turned_off(bench):
 def test_a_running_town_hands_the_files_on_by_itself(town, sandboxed):
     confine(town, enabled=sandboxed).add_rig(files=FILES)
     town.configure(rigs={"shop": {"reuse": True, "reuse_caches": ["cache"]}})
-    look = 'mark seen "$(stat -c %i src/a) $(ls | xargs) $(git config own.setting)"; '
+    look = 'mark seen "$(stat -c %i src/a) $(ls | xargs) $(cat src/b)$(git config own.setting)"; '
     leave = "mkdir cache; touch cache/x run.log; commit own"
-    first = town.up().sling(look + leave + ("; git config own.setting x" if sandboxed else ""))
+    hide = """; git config own.setting x; git config filter.f.clean 'tr A-Z a-z'
+        mkdir -p .git/info; echo 'src/b filter=f' >.git/info/attributes; echo B >src/b
+        git add src"""
+    first = town.up().sling(look + leave + (hide if sandboxed else ""))
     town.closed(first)
     wait_for(lambda: waiting(town), "a spare")
 
     assert town.closed(town.sling(look + "commit next")).outcome == "done"
     inode = town.marked("seen")[0].split()[0]
-    assert town.marked("seen") == [f"{inode} src ", f"{inode} cache src "]
+    assert town.marked("seen") == [f"{inode} src b", f"{inode} cache src b"]
     assert town.commits("shop-2") == ["Add next", "Begin"]

@@ -89,7 +89,10 @@ class System(ABC):
         return 0, 0
 
     def show_variables(self, block: bytes) -> None:  # noqa: B027
-        """Have others see these as this process's environment, each ended by a NUL."""
+        """Have others see these as our environment, each ended by a NUL.
+
+        That overwrites the variables of the exec, so each must have been set anew before.
+        """
 
     def await_exit(self, child: int, seconds: float) -> None:  # noqa: B027
         """Sleep until our child has ended, at most that long. It may return at once."""

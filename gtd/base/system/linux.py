@@ -111,7 +111,6 @@ class Linux(System):
         return title_end - title, variables_end - variables
 
     def show_variables(self, block: bytes) -> None:
-        # The process's real environment has moved elsewhere when its title was first set.
         _, _, start, end = _first_stack()
         ctypes.memmove(start, block[: end - start].ljust(end - start, b"\0"), end - start)
 
