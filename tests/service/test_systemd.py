@@ -126,8 +126,8 @@ def test_two_towns_with_awkward_paths_side_by_side(town, systemd):
         assert units[0] != units[1]
         assert odd.json("status")["town"] == str(odd.root)
         assert "daemon started" in odd.paths.log.read_text()
-        deacon = Path(f"/proc/{odd.running('deacon')['pid']}/environ").read_text()
-        assert ':/opt/50% "odd" $dir\0' in deacon
+        with closing(odd.context()) as context:
+            assert context.daemon.environment()["PATH"].endswith(':/opt/50% "odd" $dir')
         first = daemon_pid(town)
         systemd.ask("stop", units[1])
         wait_for(lambda: not odd.processes(), "the second town to end")

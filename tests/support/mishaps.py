@@ -56,10 +56,16 @@ def _bend_time(marks):
     time.time = shown
 
 
-def _lay_traps(marks, role):
+def _role():
+    """Asked each time, since a watcher is a fork of the daemon."""
+    helper = "helper" if "GT_HELPER" in os.environ else "daemon"
+    return os.environ.get("GT_ROLE", helper).rpartition("/")[2]
+
+
+def _lay_traps(marks, is_daemon):
     def reach(point):
         with suppress(FileNotFoundError):
-            os.unlink(f"{marks}/SIGKILL {role} {point}")
+            os.unlink(f"{marks}/SIGKILL {_role()} {point}")
             os.kill(os.getpid(), signal.SIGKILL)
 
     def trap(owner, name, label):
@@ -89,15 +95,14 @@ def _lay_traps(marks, role):
     trap(SqliteStore, "enqueue", lambda *_: "queueing")
     trap(SqliteStore, "close_gate", lambda *_: "closing the gate")
     trap(Client, "ask", request)
-    if role == "daemon":
+    if is_daemon:
         from gtd.daemon import registry
 
-        trap(registry, "record", lambda _, __, ___, launch, ____: f"recording {launch.purpose}")
+        trap(registry, "record", lambda _, __, ___, launch, **____: f"recording {launch.purpose}")
 
 
 if __name__ == "mishaps":
     _marks = globals()["MARKS"]
     _bend_time(_marks)
-    _roles = {"gtd.roles.deacon": "deacon", "gtd.roles.witness": "witness", "gtd": "daemon"}
-    for _word in _roles.keys() & set(sys.orig_argv):
-        _lay_traps(_marks, _roles[_word])
+    if {"gtd.roles.deacon", "gtd.roles.witness", "gtd"} & set(sys.orig_argv):
+        _lay_traps(_marks, "gtd" in sys.orig_argv)
