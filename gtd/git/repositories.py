@@ -46,10 +46,22 @@ def merge_commits(repo: Git, commits: dict[str, str]) -> str:
         if outcome.failure:
             raise GitError(f"git merge-tree (git 2.38 or later) {outcome.complaint}")
         so_far = f"{so_far} and {names[other]}"
-        signed = ["-S"] if repo.find("config", "--bool", "commit.gpgSign") == "true" else []
-        parents = ("-p", merged, "-p", other)
-        merged = repo("commit-tree", *signed, tree, *parents, "-m", f"Merge {so_far}")
+        merged = _commit(repo, tree, [merged, other], f"Merge {so_far}")
     return merged
+
+
+def remembering(repo: Git, base: str, copied: list[str]) -> str:
+    """The base's files, with the commits that were squashed or rebased into it as parents.
+
+    Without them, git would merge that work a second time along with whatever is built on it.
+    """
+    return _commit(repo, f"{base}^{{tree}}", [base, *copied], "Merge what has already landed")
+
+
+def _commit(repo: Git, tree: str, parents: list[str], message: str) -> str:
+    signed = ["-S"] if repo.find("config", "--bool", "commit.gpgSign") == "true" else []
+    options = [word for parent in parents for word in ("-p", parent)]
+    return repo("commit-tree", *signed, tree, *options, "-m", message)
 
 
 def _merge_by_attributes(repo: Git, ours: str, theirs: str) -> Outcome:

@@ -42,6 +42,20 @@ def test_work_that_comes_back_unchanged_is_tested_again(bench):
     assert yard.item(item).is_in_base
 
 
+@pytest.mark.parametrize("land", ["base", "branch"])
+def test_a_chain_goes_on_while_its_first_items_land(bench, land):
+    yard = Yard(bench, land=land)
+    first = yard.finish(shared="1", other="1")
+    second = yard.begin(after=[first], shared="2")
+    yard.refine()
+    side = yard.finish(other="2")
+    yard.refine()
+    yard.enqueue(second)
+    third = yard.finish(after=[second, yard.finish(more="1")], shared="3")
+    assert (yard.worktree(third) / "other").read_text() == "2"
+    assert yard.refine() == [] and all(yard.item(item).landed for item in (side, second, third))
+
+
 def test_the_branch_follows_the_base_and_shrinks_as_it_is_taken(bench):
     yard = Yard(bench, land="branch")
     a, b = yard.finish(a="1"), yard.finish(b="1")

@@ -11,6 +11,7 @@ from gtd.runs.record import Fleet
 from gtd.store.model import QueueEntry
 from gtd.wire import messages
 from gtd.work import queue
+from gtd.work.stages.prepare import lineage
 
 # Fails on a file named `bad`, and on `left` and `right` together.
 VERIFY = ["sh", "-c", "echo >>$MARKS/trials; test ! -e bad && test ! -e left -o ! -e right"]
@@ -54,7 +55,9 @@ class Yard:
     def begin(self, *, after=(), text="Work", **files):
         item = self.context().store.add_item("shop", text, after=tuple(after), released=True)
         tree = self.bench.prepare(
-            item.id, [other for other in after if not self.item(other).landed]
+            item.id,
+            [other for other in after if not self.item(other).landed],
+            lineage=lineage(self.context(), [self.item(other) for other in after]),
         )
         for name in [name for name, content in files.items() if content is None]:
             (tree / name).unlink()

@@ -96,11 +96,11 @@ class Bench:
         self.git(source, "commit", "-qm", "Add a submodule")
         return source
 
-    def prepare(self, item, after=()):
+    def prepare(self, item, after=(), **order):
         worktree = self.town.root / "shop/work" / item
         follows = {other: (self._starts[other], f"gtd/{other}") for other in after}
         start = self._starts.get(item, "")
-        order = Order("shop", item, str(worktree), f"gtd/{item}", start, follows)
+        order = Order("shop", item, str(worktree), f"gtd/{item}", start, follows, **order)
         self._starts[item] = prepare(self.context(), order, "shop/polecats/ada")
         return worktree
 

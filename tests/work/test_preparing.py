@@ -42,6 +42,34 @@ def test_a_follower_starts_from_the_base_once_the_other_is_in_it(bench):
     assert names(bench.prepare("e", after=["a", "b"])) == {"a", "b", "later"}
 
 
+def lineage_of(bench, *items):
+    return {item: (bench.start_of(item), f"gtd/{item}", "") for item in items}
+
+
+def test_what_was_squashed_is_not_merged_again_with_the_work_that_is_built_on_it(bench):
+    bench.add()
+    bench.commit(bench.prepare("a"), shared="a", gone="a")
+    tree = bench.prepare("b", after=["a"])
+    (tree / "gone").unlink()
+    bench.commit(tree, shared="b")
+    bench.squash("a")
+    bench.commit(bench.prepare("c"), c="1")
+    for item, after in (("d", ["a", "b"]), ("e", ["c", "b"])):
+        tree = bench.prepare(item, after, lineage=lineage_of(bench, "a", *after))
+        assert (tree / "shared").read_text() == "b" and "gone" not in names(tree)
+
+
+def test_an_item_that_was_taken_alone_does_not_stand_for_the_one_that_it_follows(bench):
+    bench.add()
+    bench.commit(bench.prepare("a"), a="1")
+    bench.commit(bench.prepare("b", after=["a"]), b="1")
+    bench.commit(bench.prepare("c", after=["b"]), c="1")
+    bench.git(bench.source, "cherry-pick", bench.take("b"))
+    bench.commit(bench.prepare("d"), d="1")
+    tree = bench.prepare("e", ["c", "d"], lineage=lineage_of(bench, "a", "b", "c", "d"))
+    assert names(tree) == {"a", "b", "c", "d"}
+
+
 def test_files_and_folders_are_copied_before_the_setup_which_runs_once(bench):
     setup = ["sh", "-c", "cat .env certs/key >>built"]
     bench.add(files=IGNORING, copy=[".env", "certs"], setup=setup)

@@ -57,6 +57,9 @@ class Order(Value, frozen=True):
     adopts: str = ""
     # Its agent runs on a worker, and so does the rig's set-up.
     away: bool = False
+    # The start, branch and landed commit of the items that it follows and of those that they are
+    # built on, back to the first that has landed.
+    lineage: dict[str, tuple[str, str, str]] = {}
 
 
 def verdict(situation: Situation) -> Verdict | None:
@@ -80,17 +83,28 @@ def verdict(situation: Situation) -> Verdict | None:
 
 def launch(context: Context, situation: Situation) -> Launch:
     item, lands = situation.item, situation.rig.land != "off" or situation.item.outdated
+    followed = _followed(context, situation)
     follows = {
         # With no branch, it stands for the base.
         other.id: ("", "")
         if other.is_in_base and other.landed and lands
         else (other.start, other.branch)
-        for other in _followed(context, situation)
+        for other in followed
         if other.branch
     }
     rebuild = bool(item.turned_down) or item.outdated
     place = (item.worktree, item.branch, item.start)
-    order = Order(item.rig, item.id, *place, follows, rebuild, item.base, item.adopts, item.away)
+    order = Order(
+        item.rig,
+        item.id,
+        *place,
+        follows,
+        rebuild,
+        item.base,
+        item.adopts,
+        item.away,
+        lineage(context, followed),
+    )
     env = situation.env | situation.rig.roles.polecat.env
     env["GT_ORDER"] = msgspec.json.encode(order).decode()
     job = Assignment(
@@ -114,6 +128,20 @@ def _followed(context: Context, situation: Situation) -> list[Item]:
         if not other.shares_base_with(item) or not (other.start or other.outcome == "done"):
             ids += [earlier for earlier in other.after_without_attempts if earlier not in ids]
     return found
+
+
+def lineage(context: Context, followed: list[Item]) -> dict[str, tuple[str, str, str]]:
+    found = {other.id: other for other in followed}
+    ids = [earlier for other in followed if not other.landed for earlier in other.after]
+    for wanted in ids:
+        if wanted not in found and (other := context.store.item(wanted)):
+            found[wanted] = other
+            ids += () if other.landed else other.after
+    return {
+        other.id: (other.start, other.branch, other.landed)
+        for other in found.values()
+        if other.branch and other.shares_base_with(followed[0])
+    }
 
 
 def prepare(context: Context, order: Order, address: str) -> str:
@@ -318,12 +346,42 @@ class _Preparation:
                 commits[name] = base
         if len(commits) < 2:
             return next(iter(commits.values()), base)
+        if copied := self._copied_into(base, landed, list(commits.values())):
+            commits.pop(name, None)
+            commits = {name: repositories.remembering(repo, base, copied), **commits}
         try:
             return repositories.merge_commits(repo, commits)
         except repositories.ConflictError as conflict:
             raise GtdError(
                 f"{conflict}. Merge what it follows into {name}, or reopen one to resolve that"
             ) from None
+
+    def _copied_into(self, base: str, landed: set[str], heads: list[str]) -> list[str]:
+        """The commits below these heads whose work is in the base, but as other commits."""
+        repo, landings = self._repo, Landings(self._repo, base)
+        copied, waiting = [], {}
+        for item, (start, branch, landed_as) in self._order.lineage.items():
+            if not (head := repo.commit(f"refs/heads/{branch}")):
+                continue
+            is_there = item in landed or (landed_as and repo.contains(base, landed_as))
+            if is_there or landings.holds_unchanged(start, head):
+                copied.append(head)
+            else:
+                waiting[head] = start
+        known = ("--not", base, *copied, "--")
+        copied += [
+            start
+            for start in filter(None, waiting.values())
+            if not repo("rev-list", "--no-merges", "-1", start, *known)
+        ]
+        return [
+            commit
+            for commit in dict.fromkeys(copied)
+            if not repo.contains(base, commit)
+            and any(repo.contains(head, commit) for head in heads)
+            # An operator may have taken an item without the one that it follows.
+            and not any(repo.contains(commit, head) for head in waiting)
+        ]
 
 
 class SetupError(GtdError):
