@@ -363,8 +363,8 @@ class _Preparation:
         for item, (start, branch, landed_as) in self._order.lineage.items():
             if not (head := repo.commit(f"refs/heads/{branch}")):
                 continue
-            is_there = item in landed or (landed_as and repo.contains(base, landed_as))
-            if is_there or landings.holds_unchanged(start, head):
+            is_there = landed_as and repo.has(landed_as) and repo.contains(base, landed_as)
+            if is_there or item in landed or landings.holds_unchanged(start, head):
                 copied.append(head)
             else:
                 waiting[head] = start
