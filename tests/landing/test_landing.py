@@ -56,6 +56,19 @@ def test_a_chain_goes_on_while_its_first_items_land(bench, land):
     assert yard.refine() == [] and all(yard.item(item).landed for item in (side, second, third))
 
 
+def test_a_commit_on_a_landed_branch_stays_with_the_work_that_is_built_on_it(bench):
+    yard = Yard(bench, land="base")
+    first = yard.finish(first="1")
+    bench.commit(yard.worktree(first), late="1")
+    second = yard.begin(after=[first], second="1")
+    late = yard.git(yard.worktree(first), "rev-parse", "HEAD")
+    yard.git(yard.worktree(first), "reset", "-q", "--hard", "HEAD~")
+    yard.refine()
+    yard.git(bench.repo, "update-ref", f"refs/heads/gtd/{first}", late)
+    third = yard.begin(after=[yard.enqueue(second), yard.finish(more="1")], third="1")
+    assert yard.item(first).landed and (yard.worktree(third) / "late").exists()
+
+
 def test_the_branch_follows_the_base_and_shrinks_as_it_is_taken(bench):
     yard = Yard(bench, land="branch")
     a, b = yard.finish(a="1"), yard.finish(b="1")

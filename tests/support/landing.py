@@ -10,8 +10,7 @@ from gtd.roles.watcher import Report
 from gtd.runs.record import Fleet
 from gtd.store.model import QueueEntry
 from gtd.wire import messages
-from gtd.work import queue
-from gtd.work.stages.prepare import lineage
+from gtd.work import lineage, queue
 
 # Fails on a file named `bad`, and on `left` and `right` together.
 VERIFY = ["sh", "-c", "echo >>$MARKS/trials; test ! -e bad && test ! -e left -o ! -e right"]
@@ -57,7 +56,7 @@ class Yard:
         tree = self.bench.prepare(
             item.id,
             [other for other in after if not self.item(other).landed],
-            lineage=lineage(self.context(), [self.item(other) for other in after]),
+            ancestors=lineage.of(self.context().store, [self.item(other) for other in after]),
         )
         for name in [name for name, content in files.items() if content is None]:
             (tree / name).unlink()

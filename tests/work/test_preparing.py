@@ -7,6 +7,7 @@ import pytest
 from gtd.base.errors import GtdError
 from gtd.git import unsaved, worktrees
 from gtd.git.command import Git
+from gtd.work.lineage import Ancestor
 
 IGNORING = {".gitignore": ".env\ncerts/\nbuilt\n"}
 
@@ -43,7 +44,7 @@ def test_a_follower_starts_from_the_base_once_the_other_is_in_it(bench):
 
 
 def lineage_of(bench, *items):
-    return {item: (bench.start_of(item), f"gtd/{item}", "") for item in items}
+    return {item: Ancestor(bench.start_of(item), f"gtd/{item}") for item in items}
 
 
 def test_what_was_squashed_is_not_merged_again_with_the_work_that_is_built_on_it(bench):
@@ -55,18 +56,21 @@ def test_what_was_squashed_is_not_merged_again_with_the_work_that_is_built_on_it
     bench.squash("a")
     bench.commit(bench.prepare("c"), c="1")
     for item, after in (("d", ["a", "b"]), ("e", ["c", "b"])):
-        tree = bench.prepare(item, after, lineage=lineage_of(bench, "a", *after))
+        tree = bench.prepare(item, after, ancestors=lineage_of(bench, "a", *after))
         assert (tree / "shared").read_text() == "b" and "gone" not in names(tree)
 
 
-def test_an_item_that_was_taken_alone_does_not_stand_for_the_one_that_it_follows(bench):
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_an_item_that_was_taken_alone_does_not_stand_for_the_one_that_it_follows(bench, goes_on):
     bench.add()
-    bench.commit(bench.prepare("a"), a="1")
+    bench.commit(first := bench.prepare("a"), a="1")
     bench.commit(bench.prepare("b", after=["a"]), b="1")
     bench.commit(bench.prepare("c", after=["b"]), c="1")
     bench.git(bench.source, "cherry-pick", bench.take("b"))
     bench.commit(bench.prepare("d"), d="1")
-    tree = bench.prepare("e", ["c", "d"], lineage=lineage_of(bench, "a", "b", "c", "d"))
+    if goes_on:
+        bench.commit(first, a="2")
+    tree = bench.prepare("e", ["c", "d"], ancestors=lineage_of(bench, "a", "b", "c", "d"))
     assert names(tree) == {"a", "b", "c", "d"}
 
 

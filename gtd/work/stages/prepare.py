@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -28,8 +28,9 @@ from gtd.town import records, rigs
 from gtd.town.paths import find_town
 from gtd.town.records import Value
 from gtd.town.rigs import Rig
-from gtd.work import integration, setting_up, source, workspace
+from gtd.work import integration, lineage, setting_up, source, workspace
 from gtd.work.lifecycle import Event
+from gtd.work.lineage import Ancestor
 from gtd.work.stages import Situation, Verdict
 from gtd.work.workspace import Workspace
 
@@ -57,9 +58,7 @@ class Order(Value, frozen=True):
     adopts: str = ""
     # Its agent runs on a worker, and so does the rig's set-up.
     away: bool = False
-    # The start, branch and landed commit of the items that it follows and of those that they are
-    # built on, back to the first that has landed.
-    lineage: dict[str, tuple[str, str, str]] = {}
+    ancestors: dict[str, Ancestor] = {}
 
 
 def verdict(situation: Situation) -> Verdict | None:
@@ -103,7 +102,7 @@ def launch(context: Context, situation: Situation) -> Launch:
         item.base,
         item.adopts,
         item.away,
-        lineage(context, followed),
+        lineage.of(context.store, followed),
     )
     env = situation.env | situation.rig.roles.polecat.env
     env["GT_ORDER"] = msgspec.json.encode(order).decode()
@@ -128,20 +127,6 @@ def _followed(context: Context, situation: Situation) -> list[Item]:
         if not other.shares_base_with(item) or not (other.start or other.outcome == "done"):
             ids += [earlier for earlier in other.after_without_attempts if earlier not in ids]
     return found
-
-
-def lineage(context: Context, followed: list[Item]) -> dict[str, tuple[str, str, str]]:
-    found = {other.id: other for other in followed}
-    ids = [earlier for other in followed if not other.landed for earlier in other.after]
-    for wanted in ids:
-        if wanted not in found and (other := context.store.item(wanted)):
-            found[wanted] = other
-            ids += () if other.landed else other.after
-    return {
-        other.id: (other.start, other.branch, other.landed)
-        for other in found.values()
-        if other.branch and other.shares_base_with(followed[0])
-    }
 
 
 def prepare(context: Context, order: Order, address: str) -> str:
@@ -346,42 +331,19 @@ class _Preparation:
                 commits[name] = base
         if len(commits) < 2:
             return next(iter(commits.values()), base)
-        if copied := self._copied_into(base, landed, list(commits.values())):
-            commits.pop(name, None)
-            commits = {name: repositories.remembering(repo, base, copied), **commits}
+        ancestors, heads = self._order.ancestors, list(commits.values())
+        if copied := lineage.copied_into(repo, base, landed, ancestors, heads):
+            others = {item: head for item, head in commits.items() if item != name}
+            # Items that merge with each other may conflict with the base, which can wait.
+            with suppress(repositories.ConflictError):
+                aware = repositories.remembering(repo, base, copied)
+                return repositories.merge_commits(repo, {name: aware, **others})
         try:
             return repositories.merge_commits(repo, commits)
         except repositories.ConflictError as conflict:
             raise GtdError(
                 f"{conflict}. Merge what it follows into {name}, or reopen one to resolve that"
             ) from None
-
-    def _copied_into(self, base: str, landed: set[str], heads: list[str]) -> list[str]:
-        """The commits below these heads whose work is in the base, but as other commits."""
-        repo, landings = self._repo, Landings(self._repo, base)
-        copied, waiting = [], {}
-        for item, (start, branch, landed_as) in self._order.lineage.items():
-            if not (head := repo.commit(f"refs/heads/{branch}")):
-                continue
-            is_there = landed_as and repo.has(landed_as) and repo.contains(base, landed_as)
-            if is_there or item in landed or landings.holds_unchanged(start, head):
-                copied.append(head)
-            else:
-                waiting[head] = start
-        known = ("--not", base, *copied, "--")
-        copied += [
-            start
-            for start in filter(None, waiting.values())
-            if not repo("rev-list", "--no-merges", "-1", start, *known)
-        ]
-        return [
-            commit
-            for commit in dict.fromkeys(copied)
-            if not repo.contains(base, commit)
-            and any(repo.contains(head, commit) for head in heads)
-            # An operator may have taken an item without the one that it follows.
-            and not any(repo.contains(commit, head) for head in waiting)
-        ]
 
 
 class SetupError(GtdError):
