@@ -4,23 +4,24 @@ Usage: acp_agent.py URL. It starts at once, where the real ones take seconds. It
 and `send`, whose argument `message` goes to the client as it is.
 """
 
+import http.client
 import json
 import os
 import queue
 import signal
+import socket
 import subprocess
 import sys
 import threading
-import urllib.error
-import urllib.request
 import uuid
+from contextlib import closing, suppress
 from pathlib import Path
 
 SESSIONS = Path.home() / ".acp-agent"
 TOOLS = [{"function": {"name": "bash"}}]
 OPTIONS = [{"optionId": kind, "name": kind, "kind": kind} for kind in ("allow_once", "reject_once")]
 MODELS = [{"value": name, "name": name} for name in ("small", "large")]
-state = {"model": "small", "turn": None, "tool": None}
+state = {"model": "small", "turn": None, "tool": None, "request": None}
 answers = queue.Queue()
 
 
@@ -78,18 +79,28 @@ def run_tool(session, call):
     return output
 
 
+def ask_model(session):
+    """The status and the first line of the answer."""
+    body = {"model": state["model"], "messages": history(session), "tools": TOOLS}
+    with closing(http.client.HTTPConnection(sys.argv[1].removeprefix("http://"))) as api:
+        api.connect()
+        state["request"] = api.sock
+        api.request("POST", "/v1/chat/completions", json.dumps(body))
+        response = api.getresponse()
+        return response, response.readline()
+
+
 def turn(name, session):
     while state["turn"] == name:
-        body = {"model": state["model"], "messages": history(session), "tools": TOOLS}
         try:
-            url = f"{sys.argv[1]}/v1/chat/completions"
-            with urllib.request.urlopen(url, json.dumps(body).encode()) as response:
-                chunk = json.loads(response.readline().removeprefix(b"data:"))
-        except urllib.error.HTTPError as error:
-            code = -32000 if error.code == 401 else error.code
-            return send(id=name, error={"code": code, "message": error.reason})
+            response, line = ask_model(session)
         except OSError:
-            return send(id=name, error={"code": -32603, "message": "the connection was lost"})
+            lost = {"code": -32603, "message": "the connection was lost"}
+            return send(id=name, error=lost) if state["turn"] == name else None
+        if response.status != 200:
+            code = -32000 if response.status == 401 else response.status
+            return send(id=name, error={"code": code, "message": response.reason})
+        chunk = json.loads(line.removeprefix(b"data:"))
         reply, usage = chunk["choices"][0]["delta"], chunk["usage"]
         tokens = usage["prompt_tokens"] + usage["completion_tokens"]
         remember(session, "assistant", reply["content"], tokens=tokens)
@@ -131,6 +142,9 @@ def handle(name, method, params):
         cancelled, state["turn"] = state["turn"], None
         if state["tool"] and state["tool"].poll() is None:
             os.killpg(state["tool"].pid, signal.SIGKILL)
+        # A request that stayed open would take the reply that is meant for the next turn.
+        with suppress(OSError, AttributeError):
+            state["request"].shutdown(socket.SHUT_RDWR)
         send(id=cancelled, result={"stopReason": "cancelled"})
     elif name is not None:
         send(id=name, error={"code": -32602, "message": "there is no such thing"})
