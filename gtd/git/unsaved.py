@@ -211,7 +211,8 @@ def _ignored_since_set_up(tree: Git, before: _AsPrepared) -> list[str]:
     note = tree.private_dir() / _NOTE
     reasons = [f"edits to the copied {name}" for name in edited_copies(tree)]
     cached = (path for path in (tree.where / ".dvc/cache").rglob("*") if path.is_file())
-    if any(path.stat().st_ctime > note.stat().st_mtime for path in cached):
+    # The clock of files ticks only every few milliseconds, so the same time may be a later one.
+    if any(path.stat().st_ctime >= note.stat().st_mtime for path in cached):
         reasons.append("new data in DVC's cache")
     hooks = inheritance.hooks_in_place_of_lfs(tree, origin.checkout_of(tree))
     reasons += [f"the uncommitted hook {name}" for name in hooks]
