@@ -50,12 +50,13 @@ def merge_commits(repo: Git, commits: dict[str, str]) -> str:
     return merged
 
 
-def remembering(repo: Git, base: str, copied: list[str]) -> str:
-    """The base's files, with the commits that were squashed or rebased into it as parents.
-
-    Without them, git would merge that work a second time along with whatever is built on it.
-    """
-    return _commit(repo, f"{base}^{{tree}}", [base, *copied], "Merge what has already landed")
+def merge_as(repo: Git, commits: dict[str, str], tree: str) -> str:
+    """Like `merge_commits`, for a caller that has worked out the files."""
+    independent = repo("merge-base", "--independent", *commits.values()).split()
+    names = {commit: name for name, commit in commits.items() if commit in independent}
+    if len(names) == 1 and repo("rev-parse", f"{independent[0]}^{{tree}}") == tree:
+        return independent[0]
+    return _commit(repo, tree, list(names), f"Merge {' and '.join(names.values())}")
 
 
 def _commit(repo: Git, tree: str, parents: list[str], message: str) -> str:

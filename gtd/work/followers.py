@@ -67,13 +67,20 @@ def _recall(context: Context, seen: Item, cause: Item, event: Rejection) -> Item
         if follower is None or follower.is_in_base:
             break
         marked: ItemChanges = {"turned_down": tuple(sorted({*follower.turned_down, cause.id}))}
-        if goes_back(follower, event) and not _stays_blocked(context, follower, cause, event):
+        is_due = goes_back(follower, event) or _failed_to_begin(context, follower)
+        if is_due and not _stays_blocked(context, follower, cause, event):
             if moved := _move(context, follower, cause, event, marked):
                 return moved
         elif not follower.start or context.store.update(follower, **marked):
             break
         follower = context.store.item(seen.id)
     return None
+
+
+def _failed_to_begin(context: Context, follower: Item) -> bool:
+    """Where work lands, a conflict between the items that it follows is mended with no person."""
+    is_stuck = follower.phase == "blocked" and follower.status == "hooked" and not follower.start
+    return is_stuck and context.settings.rig(follower.rig).land != "off"
 
 
 def _stays_blocked(context: Context, follower: Item, cause: Item, event: Rejection) -> bool:

@@ -1,73 +1,102 @@
-"""What followed items are built on, and which of that is in the base under other commits."""
+"""The start of an item that follows several, when some of their work has been squashed or rebased.
 
-from gtd.git import repositories
+Git does not know such a copy from its original. A plain merge would bring the work a second time,
+along with whatever is built on it. So the work that has yet to land is put onto the base item by
+item, as the Refinery will do it.
+"""
+
+from collections.abc import Collection
+from graphlib import CycleError, TopologicalSorter
+
+from gtd.git import changes
+from gtd.git.changes import Merger
 from gtd.git.command import Git
 from gtd.git.landing import Landings
 from gtd.store.model import Change, Item, Store
 from gtd.town.records import Value
+from gtd.work.queue import size_of
+
+# A prepare run gets them in one variable, which Linux limits to 128 KiB.
+_MOST = 500
 
 
 class Ancestor(Value, frozen=True):
+    item: str
     start: str
     branch: str
-    # The commit with which gtd has landed it, and the size of its work then.
-    landed: str = ""
+    has_landed: bool = False
+    # The commit with which it has landed, and the size of its work then.
+    commit: str = ""
     change: Change | None = None
 
 
-def of(store: Store, followed: list[Item]) -> dict[str, Ancestor]:
-    """These items and those that they follow, back to the first that gtd has landed."""
+def of(store: Store, followed: list[Item]) -> list[Ancestor]:
+    """These items and the unlanded ones beneath, with what each follows. The earliest is first."""
+    if len(followed) < 2:
+        return []
+    # An operator may take an item without the one beneath it, which is then still on the queue.
+    oldest = min((entry.queued_at for entry in store.queue(followed[0].rig)), default="~")
     found = {other.id: other for other in followed}
-    ids = [earlier for other in followed if not other.landed for earlier in other.after]
-    for wanted in ids:
-        if wanted not in found and (other := store.item(wanted)):
-            found[wanted] = other
-            ids += () if other.landed else other.after
-    return {
-        other.id: Ancestor(other.start, other.branch, other.landed, other.change)
-        for other in found.values()
-        if other.start and other.shares_base_with(followed[0])
-    }
-
-
-def copied_into(
-    repo: Git, base: str, on_branch: set[str], lineage: dict[str, Ancestor], heads: list[str]
-) -> list[str]:
-    """The commits below `heads` whose work `base` has, squashed or rebased.
-
-    A commit is left out in any doubt: that may cost a conflict, but a wrong one would drop work.
-    """
-    landings, copied, waiting = Landings(repo, base), [], {}
-    for item, one in lineage.items():
-        head = repo.commit(f"refs/heads/{one.branch}")
-        is_there = item in on_branch or bool(
-            one.landed and repo.has(one.landed) and repo.contains(base, one.landed)
-        )
-        if not (head and repo.has(one.start)):
-            if not is_there:
-                return []
-        elif (
-            # Somebody may have committed on its branch since.
-            is_there and Change(*repositories.size_of(repo, one.start, head)) == one.change
-        ) or landings.holds_unchanged(one.start, head):
-            copied.append(head)
-        else:
-            waiting[head] = one.start
-    known = ("--not", base, *copied, "--")
-    copied += [s for s in waiting.values() if not repo("rev-list", "--no-merges", "-1", s, *known)]
-
-    def has_waiting_work(commit: str) -> bool:
-        """An operator may have taken an item without the one that it follows."""
-        shared = ((repo.merge_base(commit, head), start) for head, start in waiting.items())
-        return any(
-            fork and not repo.contains(start, fork) and not repo.contains(base, fork)
-            for fork, start in shared
-        )
-
-    return [
-        commit
-        for commit in dict.fromkeys(copied)
-        if not repo.contains(base, commit)
-        and any(repo.contains(head, commit) for head in heads)
-        and not has_waiting_work(commit)
+    order, wanted, walk = TopologicalSorter[str](), set(found), list(followed)
+    for item in walk:
+        has_landed = item.phase == "landed"
+        beneath = () if has_landed and item.closed_at < oldest else item.after_without_attempts
+        order.add(item.id, *beneath)
+        wanted.update(() if has_landed else (item.id, *beneath))
+        for other in filter(None, (store.item(one) for one in beneath if one not in found)):
+            found[other.id] = other
+            walk.append(other)
+    try:
+        items = [found[one] for one in order.static_order() if one in found and one in wanted]
+    except CycleError:
+        return []
+    ancestors = [
+        Ancestor(item.id, item.start, item.branch, item.phase == "landed", item.landed, item.change)
+        for item in items
+        if item.start and item.shares_base_with(followed[0])
     ]
+    return ancestors if len(ancestors) <= _MOST else []
+
+
+def has_copies(repo: Git, base: str, ancestors: list[Ancestor]) -> bool:
+    """Whether any has landed otherwise than by a merge of its branch."""
+    heads = (repo.commit(f"refs/heads/{one.branch}") for one in ancestors if one.has_landed)
+    return not all(head and repo.contains(base, head) for head in heads)
+
+
+def files_with(
+    merger: Merger,
+    base: str,
+    landed: Collection[str],
+    ancestors: list[Ancestor],
+    heads: list[str],
+) -> str:
+    """The tree of `base` with all else that `heads` hold. `base` is known to have `landed`.
+
+    Empty in any doubt: a plain merge may then meet a false conflict, but it drops no work.
+    """
+    repo = merger.repo
+    tree, landings = changes.tree_of(repo, base), Landings(repo, base)
+    for one in ancestors:
+        is_there = one.item in landed or bool(
+            one.commit and repo.has(one.commit) and repo.contains(base, one.commit)
+        )
+        head = repo.commit(f"refs/heads/{one.branch}")
+        if not (head and repo.has(one.start)):
+            if is_there:
+                continue
+            return ""
+        # Its branch may have moved on since others were built on it.
+        used = repo.find("merge-base", head, *heads)
+        is_unused = not used or repo.contains(one.start, used)
+        if is_there and (is_unused or size_of(repo, one.start, used) == one.change):
+            continue
+        if not is_there and (one.has_landed or (is_unused and used != head)):
+            return ""
+        applied = merger.apply(tree, one.start, used)
+        if not applied.conflicts:
+            tree = applied.tree
+        # It may have landed just now, together with later work on the same lines.
+        elif not landings.holds_unchanged(one.start, used):
+            return ""
+    return tree

@@ -5,11 +5,12 @@ from msgspec.structs import replace
 from gtd.git import repositories
 from gtd.git.command import Git
 from gtd.store import traces
-from gtd.store.model import Change, Item, Outcome, QueueEntry
+from gtd.store.model import Item, Outcome, QueueEntry
 from gtd.store.sqlite import SqliteStore
 from gtd.town import records
 from gtd.town.paths import Town
 from gtd.town.rigs import Rig
+from gtd.work.queue import size_of
 
 _OUTCOMES: dict[str, Outcome] = {
     "passed": "done",
@@ -39,7 +40,7 @@ def put_back(town: Town, store: SqliteStore, rig: Rig, ids: list[str]) -> None:
             worktree = str(town.worktrees(rig.name) / item_id)
             item = replace(item, branch=f"gtd/{item_id}", worktree=worktree, start=start)
             if start and item.status == "closed":
-                item = replace(item, change=Change(*repositories.size_of(repo, start, head)))
+                item = replace(item, change=size_of(repo, start, head))
         if head and item.phase == "queued":
             base = item.base or repositories.base_branch(repo, rig.base)
             entry = QueueEntry(item_id, rig.name, item.branch, base, head, start=item.start)

@@ -46,6 +46,10 @@ def _repo_of(context: Context, item: Item) -> Git:
     return Git(rigs.get(context.town, item.rig).repo, timeout)
 
 
+def size_of(repo: Git, start: str, head: str) -> Change:
+    return Change(*repositories.size_of(repo, start, head))
+
+
 def measure(context: Context, item: Item) -> Branch:
     repo = _repo_of(context, item)
     base = repositories.base_branch(repo, source.rig_of(context, item).base)
@@ -53,7 +57,7 @@ def measure(context: Context, item: Item) -> Branch:
     if not head or head == item.start:
         return Branch(base, item.start, head)
     start = repositories.own_start(repo, item.start, head, repositories.base_commit(repo, base))
-    return Branch(base, start, head, Change(*repositories.size_of(repo, start, head)))
+    return Branch(base, start, head, size_of(repo, start, head))
 
 
 def commit_summary(context: Context, item: Item, branch: Branch) -> str:
@@ -326,7 +330,7 @@ def _all_that_it_brings(context: Context, item: Item) -> tuple[Git, str, str]:
 
 
 def whole_change(context: Context, item: Item) -> Change:
-    return Change(*repositories.size_of(*_all_that_it_brings(context, item)))
+    return size_of(*_all_that_it_brings(context, item))
 
 
 def is_in_base(context: Context, item: Item) -> bool:

@@ -100,6 +100,7 @@ def _by_gtd(town, history, faults):
     deadline = began + 3 * ideal(history.after, AGENTS, WORKING_TIME)
     while town.paths.events.read_text().count('"landed"') < ITEMS and time.time() < deadline:
         time.sleep(_FAULT_EVERY if faults else 2)
+        _approve_held(town)
         if faults:
             _kill_one(dice, [psutil.Process(process.pid) for process in town.processes()])
             town.run("up", code=None)  # As a service manager would.
@@ -107,6 +108,14 @@ def _by_gtd(town, history, faults):
     if len(landed) == ITEMS:
         assert town.git(source, "rev-parse", "HEAD^{tree}") == history.tree
     return max(epoch_of(event["time"]) for event in landed) - began, len(landed)
+
+
+def _approve_held(town):
+    """Some commits delete tests, which only a person can let through."""
+    with closing(town.context().store) as store:
+        held = [entry.item for entry in store.queue() if store.item(entry.item).held_for]
+    if held:
+        town.run("work", "approve", *held, code=None)
 
 
 def _kill_one(dice, processes):

@@ -96,6 +96,18 @@ def test_items_that_all_collide_take_turns_and_none_runs_out_of_rounds(town):
     assert sorted(town.item(item).sent_back for item in ids) == [0, 1, 2, 2]
 
 
+def test_an_item_that_follows_two_which_conflict_begins_once_one_is_mended(town):
+    town.configure(rigs={"shop": {"verify": ["true"], "land": "base"}})
+    town.up("shop").run("refinery", "pause", "shop")
+    both = [town.sling(task(f"commit README {text}", "echo both >README")) for text in "ab"]
+    last = town.sling("commit last $(cat README); exit", "--after", both[0], "--after", both[1])
+    town.allow("go")
+    town.waits(last, "conflict in README")
+    town.run("refinery", "resume", "shop")
+    wait_for(lambda: town.item(last).is_in_base)
+    assert (town.folder / "sources/shop/last").read_text() == "both\n"
+
+
 def test_the_real_claude_mends_a_conflict_in_its_own_conversation_without_a_question(town):
     with real_claude(town) as api:
         source = town.add_rig("shop", "--trust")

@@ -8,6 +8,7 @@ from gtd.base.errors import GtdError
 from gtd.git import unsaved, worktrees
 from gtd.git.command import Git
 from gtd.work.lineage import Ancestor
+from gtd.work.queue import size_of
 
 IGNORING = {".gitignore": ".env\ncerts/\nbuilt\n"}
 
@@ -43,8 +44,15 @@ def test_a_follower_starts_from_the_base_once_the_other_is_in_it(bench):
     assert names(bench.prepare("e", after=["a", "b"])) == {"a", "b", "later"}
 
 
-def lineage_of(bench, *items):
-    return {item: Ancestor(bench.start_of(item), f"gtd/{item}") for item in items}
+def lineage_of(bench, items, landed):
+    """The item that is called landed is in the newest commit of the user's checkout."""
+    found = []
+    for item in items:
+        start, branch = bench.start_of(item), f"gtd/{item}"
+        commit = bench.git(bench.source, "rev-parse", "HEAD") if item == landed else ""
+        size = size_of(Git(bench.repo), start, branch)
+        found.append(Ancestor(item, start, branch, bool(commit), commit, size))
+    return found
 
 
 def test_what_was_squashed_is_not_merged_again_with_the_work_that_is_built_on_it(bench):
@@ -56,7 +64,7 @@ def test_what_was_squashed_is_not_merged_again_with_the_work_that_is_built_on_it
     bench.squash("a")
     bench.commit(bench.prepare("c"), c="1")
     for item, after in (("d", ["a", "b"]), ("e", ["c", "b"])):
-        tree = bench.prepare(item, after, ancestors=lineage_of(bench, "a", *after))
+        tree = bench.prepare(item, after, ancestors=lineage_of(bench, sorted({"a", *after}), "a"))
         assert (tree / "shared").read_text() == "b" and "gone" not in names(tree)
 
 
@@ -70,7 +78,7 @@ def test_an_item_that_was_taken_alone_does_not_stand_for_the_one_that_it_follows
     bench.commit(bench.prepare("d"), d="1")
     if goes_on:
         bench.commit(first, a="2")
-    tree = bench.prepare("e", ["c", "d"], ancestors=lineage_of(bench, "a", "b", "c", "d"))
+    tree = bench.prepare("e", ["c", "d"], ancestors=lineage_of(bench, "abcd", "b"))
     assert names(tree) == {"a", "b", "c", "d"}
 
 

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,7 +15,7 @@ from gtd.base.locks import LockBusyError
 from gtd.base.startup import set_title
 from gtd.base.text import one_line
 from gtd.context import Context, settings_in_force
-from gtd.git import inheritance, lfs, origin, repositories, snapshots, worktrees
+from gtd.git import changes, inheritance, lfs, origin, repositories, snapshots, worktrees
 from gtd.git.checks import Inspection
 from gtd.git.command import Git, GitError
 from gtd.git.landing import Landings
@@ -58,7 +58,8 @@ class Order(Value, frozen=True):
     adopts: str = ""
     # Its agent runs on a worker, and so does the rig's set-up.
     away: bool = False
-    ancestors: dict[str, Ancestor] = {}
+    # If it follows several: those and the work beneath them, as far as that may not have landed.
+    ancestors: list[Ancestor] = []
 
 
 def verdict(situation: Situation) -> Verdict | None:
@@ -70,11 +71,11 @@ def verdict(situation: Situation) -> Verdict | None:
     if not situation.has_worktree:
         return None
     if result:
-        changes: ItemChanges = {"start": result.start}
+        found: ItemChanges = {"start": result.start}
         # Picked work that had to be moved may have conflicts, so an agent goes on with it.
         if item.adopts and item.turned_down:
-            changes["adopts"] = ""
-        return Verdict(Event.PREPARED, "its worktree is ready", changes)
+            found["adopts"] = ""
+        return Verdict(Event.PREPARED, "its worktree is ready", found)
     if item.prepared == item.round:
         return Verdict(Event.PREPARED, "its worktree is as it was left")
     return None
@@ -329,15 +330,15 @@ class _Preparation:
                 commits[item] = head
             else:
                 commits[name] = base
+                landed.add(item)
         if len(commits) < 2:
             return next(iter(commits.values()), base)
-        ancestors, heads = self._order.ancestors, list(commits.values())
-        if copied := lineage.copied_into(repo, base, landed, ancestors, heads):
-            others = {item: head for item, head in commits.items() if item != name}
-            # Items that merge with each other may conflict with the base, which can wait.
-            with suppress(repositories.ConflictError):
-                aware = repositories.remembering(repo, base, copied)
-                return repositories.merge_commits(repo, {name: aware, **others})
+        settings, ancestors = self._space.settings, self._order.ancestors
+        if ancestors and (settings.land != "off" or lineage.has_copies(repo, base, ancestors)):
+            with changes.merging(repo, base, settings.union, self._checkout) as merger:
+                tree = lineage.files_with(merger, base, landed, ancestors, list(commits.values()))
+            if tree:
+                return repositories.merge_as(repo, {name: base} | commits, tree)
         try:
             return repositories.merge_commits(repo, commits)
         except repositories.ConflictError as conflict:
