@@ -9,7 +9,7 @@ PORTABLE_TESTS := $(BIN)/python -m tests.support.portable $(BIN)/pytest -q -n 4 
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo demo-cluster check test quick-tests portable-tests lint $(LINTERS) simulate chaos bench
-.PHONY: fuzz mutate writes
+.PHONY: fuzz mutate soak writes
 
 demo: .venv/product
 	$(BIN)/gtctl demo
@@ -56,7 +56,7 @@ fuzz: .venv/tools
 mutate: .venv/tools
 	$(BIN)/python -m tests.mutation $(ARGS)
 
-chaos writes bench: .venv/tools
+chaos soak writes bench: .venv/tools
 	$(BIN)/python -m tests.$@ $(ARGS)
 
 $(BIN)/python:

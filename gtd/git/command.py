@@ -165,6 +165,9 @@ class Git:
         return self._dir("--git-common-dir")
 
     def _dir(self, option: str) -> Path:
+        # A rig's repository is bare. Asking that again and again was a tenth of all calls.
+        if self.where.name == ".repo.git" and not self._env:
+            return self.where.resolve()
         if option not in self._dirs:
             self._dirs[option] = (self.where / self("rev-parse", option)).resolve()
         return self._dirs[option]

@@ -64,9 +64,10 @@ def url_of(repo: Git) -> str:
 def checkout_of(repo: Git, source: str = "") -> Git | None:
     """The source, if it is a repository on this machine that can be read just now."""
     folder = folder_of(source or url_of(repo))
-    if folder is None or repo.at(folder).attempt("rev-parse", "--git-dir").failure:
-        return None
-    return repo.at(folder)
+    with suppress(GitError):
+        if folder and (checkout := repo.at(folder)).common_dir():
+            return checkout
+    return None
 
 
 def upstream_of(checkout: Git) -> str:

@@ -20,6 +20,7 @@ from tests.bench import (
     landing,
     night,
     sandboxing,
+    tenfold,
     web,
     workspace,
 )
@@ -41,6 +42,7 @@ ROWS = {
     "year": alone.year,
     "backlog": backlog.backlog,
     "backlog-idle": backlog.backlog_idle,
+    "tenfold": tenfold.tenfold,
     "web": web.web,
     "cluster": cluster.cluster,
     "workspace": workspace.workspace,

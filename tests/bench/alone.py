@@ -3,7 +3,7 @@
 from functools import partial
 
 from tests.bench.beside_peers import start_and_stop
-from tests.bench.history import add_a_year
+from tests.bench.history import add_history
 from tests.bench.ours import RIG, Gtd
 from tests.bench.stage import medians, running
 
@@ -58,7 +58,7 @@ def scale(stage, results):
 def year(stage, results):
     """With few agents, so that what history costs is not lost among them."""
     new, old = stage.supervisor(Gtd, 10), stage.supervisor(Gtd, 10, "-old")
-    add_a_year(old.town)
+    add_history(old.town, [RIG], 365)
     probes = {
         (name, age): _routine(town)[name]
         for name in _routine(new)

@@ -83,14 +83,14 @@ class Gtd(Supervisor):
             deacon_patrol(self.context, report)
             sweep_orphans(self.context, dry_run=False, fleet=self.context.daemon.fleet())
 
-        return _patrol(with_scan)
+        return time_patrol(with_scan)
 
     def thorough_patrol(self):
         """With the search for damage too, which reads every record."""
-        return _patrol(lambda report: deacon_patrol(self.context, report, thorough=True))
+        return time_patrol(lambda report: deacon_patrol(self.context, report, thorough=True))
 
     def witness_patrol(self):
-        return _patrol(lambda report: witness_patrol(self.context, RIG, report))
+        return time_patrol(lambda report: witness_patrol(self.context, RIG, report))
 
     def heal(self, address):
         """Seconds from the kill of a watcher until its successor has finished a patrol."""
@@ -114,7 +114,7 @@ class Gtd(Supervisor):
         return time.perf_counter() - began
 
 
-def _patrol(patrol):
+def time_patrol(patrol):
     report = Report()
     took = timed(lambda: patrol(report))
     assert not (report.errors or report.store_error), (report.errors, report.store_error)

@@ -12,7 +12,6 @@ from gtd.base.locks import LockBusyError
 from gtd.base.text import one_line
 from gtd.context import Context
 from gtd.git import origin, repositories, targets
-from gtd.git.changes import OwnChange
 from gtd.git.forges import forge_for
 from gtd.git.forges.contract import Forge, RateLimitedError
 from gtd.git.targets import Target
@@ -42,7 +41,8 @@ class Memory:
     """What is costly to find out again. A new Refinery comes to the same decisions without it."""
 
     def __init__(self) -> None:
-        self.holds: dict[tuple[OwnChange, object], str] = {}
+        # By base, for what is queued for it.
+        self.holds: dict[str, dict[object, str]] = {}
         self.forges: dict[tuple[str, str, str], Forge] = {}
         self.declined, self.merges = Declined(), RecentMerges()
         # By base.
@@ -114,20 +114,30 @@ class _Patrol:
                 landed = queue.drop_landed(context, rig)
             queued = [(entry, item) for entry, item in queued if item.id not in landed]
         former = source.former_tips(lander.repo, rig) if queued else ()
-        jobs = [job for job in lander.jobs(queued) if self._may_land(job, former)]
+        jobs = self._not_held(lander.jobs(queued), former)
         if not is_testing:
             {"branch": self._to_branch, "base": self._to_base, "pr": self._to_forge}[
                 self._settings.land
             ](jobs)
 
-    def _may_land(self, job: Job, former: tuple[str, ...]) -> bool:
-        item, settings = job.item, self._settings
-        key = (job.change, (settings.review, settings.protected, item.on_branch, former))
-        if key not in self._memory.holds:
-            self._memory.holds[key] = approval.reason_to_hold(
-                self._lander.repo, job.change, settings, former, has_landed=item.on_branch
-            )
-        reason = "" if item.approved == job.change.head else self._memory.holds[key]
+    def _not_held(self, jobs: list[Job], former: tuple[str, ...]) -> list[Job]:
+        settings, repo, free = self._settings, self._lander.repo, []
+        before, now = self._memory.holds.get(self._rig.base, {}), dict[object, str]()
+        for job in jobs:
+            is_there = job.item.on_branch
+            key = (job.change, settings.review, settings.protected, is_there, former)
+            if key not in before:
+                before[key] = approval.reason_to_hold(
+                    repo, job.change, settings, former, has_landed=is_there
+                )
+            now[key] = before[key]
+            free += [job] if self._may_land(job, now[key]) else []
+        self._memory.holds[self._rig.base] = now
+        return free
+
+    def _may_land(self, job: Job, to_hold: str) -> bool:
+        item = job.item
+        reason = "" if item.approved == job.change.head else to_hold
         if reason != item.held_for and self._context.store.update(item, held_for=reason) and reason:
             self._context.events.emit("held_for_review", self.address, reason, item=item.id)
         return not reason

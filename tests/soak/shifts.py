@@ -1,0 +1,152 @@
+"""A town that works in shifts, with faults. Between two it comes to rest, and is measured."""
+
+import json
+import os
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from random import Random
+from typing import NamedTuple
+
+import psutil
+
+from gtd.runs.record import saved_agents
+from tests.chaos.faults import Striker, deal, kind_of
+from tests.chaos.operating import Operator
+from tests.support.town import TestTown, wait_for
+
+RIGS = ("rig1", "rig2")
+# Only a process that lives long can show a leak, so these are hit in the first shift alone.
+LASTING = ("daemon", "deacon", "witness", "refinery")
+_POLECATS, _FILES = 6, 200
+_PATIENCE = 180
+_RIG = {"land": "base", "verify": ["true"], "git_timeout": "30s", "verify_timeout": "30s"}
+
+
+class Level(NamedTuple):
+    """What the town holds at rest. Sizes are in bytes."""
+
+    pids: frozenset[int]
+    memory: int
+    descriptors: int
+    processes: int
+    # The event log has a limit, and the store and the repositories keep each item for good.
+    files: int
+    event_log: int
+    store: int
+    repositories: int
+
+
+def _on_disk(*paths):
+    total = 0
+    for path in paths:
+        below = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
+        for file in (path, *below):
+            with suppress(FileNotFoundError):
+                total += 512 * file.lstat().st_blocks
+    return total
+
+
+class Soak(TestTown):
+    def __init__(self, folder, seed, fault_every, keep):
+        super().__init__(folder)
+        self.items = self.faults = 0
+        self._random, self._fault_every = Random(seed), fault_every
+        self._operator = Operator(self, "", self._random)
+        # As on a user's machine, git packs its objects by itself.
+        self.git(self.home, "config", "--global", "--unset", "maintenance.auto")
+        self.configure(
+            roles={"polecat": {"command": [str(Path(__file__).with_name("polecat.sh"))]}},
+            limits={"polecats": _POLECATS},
+            daemon={"tick": "10s", "keeper_timeout": "10s"},
+            deacon={"patrol": "5s", "idle_patrol_max": "5s", "heartbeat_timeout": "40s"},
+            witness={"stall": "20s", "nudge_gap": "2s"},
+            restart={"backoff": "200ms", "backoff_max": "2s", "stop_grace": "1s"},
+            dogs=dict.fromkeys(("upkeep", "keep_records", "keep_usage"), f"{keep}s"),
+            rigs=dict.fromkeys(RIGS, _RIG),
+        )
+        self.configure(deacon={"zombie_age": "60s"}, dogs={"timeout": "2m"})
+        self.up(*RIGS)
+
+    def shift(self, size):
+        """Work through so many items, and return the level at which the town comes to rest."""
+        deck = [f for f in deal(2000, self._random) if not self.items or f.victim not in LASTING]
+        self._random.shuffle(deck)
+        striker, due = Striker(self, deck, self._random), 0
+        for rig in RIGS:
+            self._import(rig, size // len(RIGS))
+        while left := self._left():
+
+            def has_gone_on(left=left):
+                nonlocal due
+                if time.monotonic() > due:
+                    striker.strike()
+                    due = time.monotonic() + self._fault_every
+                self._serve(striker)
+                return self._left() != left
+
+            wait_for(has_gone_on, f"one of {left} items to land", _PATIENCE)
+        self.faults += striker.dealt.total()
+        wait_for(lambda: self._serve(striker) or not self.leftovers(), "rest", _PATIENCE)
+        return self._level()
+
+    def _serve(self, striker):
+        self._operator.collect()
+        self._operator.keep_daemon()
+        striker.resume()
+        time.sleep(0.5)
+
+    def _import(self, rig, count):
+        """Some items follow one of those before them, and some follow two."""
+        numbers, rows = range(self.items, self.items + count), []
+        for number in numbers:
+            earlier = range(max(numbers.start, number - 12), number)
+            after = self._random.sample(
+                earlier, min(len(earlier), self._random.choice([0, 0, 1, 2]))
+            )
+            task = f"file{number % _FILES} {'done' if number % 4 == 0 else 'exit'}"
+            rows.append({"id": f"t{number}", "title": task, "after": [f"t{n}" for n in after]})
+        file = self.folder / f"tasks-{numbers.start}.json"
+        file.write_text(json.dumps(rows))
+        self.run("work", "import", rig, file)
+        self.items += count
+
+    def _left(self):
+        with closing(self.context().store) as store:
+            return len(store.work().items) + len(store.queue())
+
+    def leftovers(self):
+        """What the finished work has yet to give back."""
+        agents = saved_agents(self.paths).values()
+        found = [agent.address for agent in agents if agent.live and agent.role == "polecat"]
+        found += [process.title for process in self.processes() if process.frozen]
+        for rig in RIGS:
+            found += map(str, self.paths.worktrees(rig).glob("[!.]*"))
+            found += self.git(self.root / rig / ".repo.git", "branch", "--list", "gtd/*").split()
+        return found or [] if self.status()["daemon"]["answering"] else ["the daemon"]
+
+    def _level(self):
+        """The least of several looks: Boot, a dog and their connections come and go."""
+        looks = []
+        while len(looks) < 10:
+            with suppress(psutil.NoSuchProcess):
+                looks.append(self._look())
+            time.sleep(0.3)
+        return Level(looks[-1].pids, *map(min, zip(*(look[1:] for look in looks), strict=True)))
+
+    def _look(self):
+        ours = [psutil.Process(p.pid) for p in self.processes() if kind_of(p, (), ()) in LASTING]
+        ours = [process for process in ours if process.create_time() < time.time() - 2]
+        logs = _on_disk(*self.paths.events.parent.glob(f"{self.paths.events.name}*"))
+        store = _on_disk(*self.paths.database.parent.glob(f"{self.paths.database.name}*"))
+        repositories = _on_disk(*(self.root / rig / ".repo.git/objects" for rig in RIGS))
+        return Level(
+            frozenset(process.pid for process in ours),
+            sum(process.memory_info().rss for process in ours),
+            sum(process.num_fds() for process in ours),
+            len(psutil.pids()),
+            _on_disk(self.root) - logs - store - repositories,
+            logs,
+            store,
+            repositories,
+        )
