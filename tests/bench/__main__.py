@@ -5,6 +5,7 @@ import os
 import sys
 import tempfile
 import time
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import click
@@ -77,7 +78,8 @@ def _measure(rows):
     try:
         for row in rows:
             began = time.monotonic()
-            ROWS[row](stage, results)
+            with redirect_stdout(sys.stderr):  # A test's town prints its logs as it closes.
+                ROWS[row](stage, results)
             print(f"{row}: measured in {time.monotonic() - began:.0f}s", file=sys.stderr)
     finally:
         results.print()

@@ -19,14 +19,16 @@ _TABLE = "Ten times the size, ms"
 # How much more than its share each may grow.
 _MARGIN = 1.5
 _ONE_THING = (
-    *("work show r0-1", "work history r0-1", "work diff r0-1", "why r0-1", "why r0/witness"),
-    *("logs r0-1", "peek r0/witness", "events", "events r0-1", "rig status r0", "sling r0 Task"),
-    *("work edit r0-9 --priority 1", "mail inbox", "queue list", "question list", "gate list"),
-    *("escalation list", "dog list", "daemon status", "config show"),
+    *("work show r0-1", "work history r0-1", "work diff r0-1", "work edit r0-9 --priority 1"),
+    *("peek r0/witness", "rig status r0", "refinery status r0", "sling r0 Task", "mail inbox"),
+    *("queue list", "question list", "gate list", "escalation list", "dog list", "daemon status"),
+    *("deacon status", "events -n 20"),
 )
 _WHOLE_TOWN = (
-    *("status", "work list", "rig list", "polecat list", "refinery status", "deacon status"),
-    *("report", "usage", "metrics", "doctor", "boot triage", "deacon patrol"),
+    *("status", "work list", "rig list", "polecat list", "events", "config show", "report"),
+    *("usage", "metrics", "doctor", "boot triage", "deacon patrol"),
+    # These search the event log, or the runs that are kept.
+    *("why r0-1", "why r0/witness", "events r0-1", "logs r0-1"),
 )
 
 

@@ -6,6 +6,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 from random import Random
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import psutil
@@ -59,20 +60,21 @@ class Soak(TestTown):
             roles={"polecat": {"command": [str(Path(__file__).with_name("polecat.sh"))]}},
             limits={"polecats": _POLECATS},
             daemon={"tick": "10s", "keeper_timeout": "10s"},
-            deacon={"patrol": "5s", "idle_patrol_max": "5s", "heartbeat_timeout": "40s"},
+            deacon={"patrol": "5s", "idle_patrol_max": "5s", "zombie_age": "60s"},
             witness={"stall": "20s", "nudge_gap": "2s"},
             restart={"backoff": "200ms", "backoff_max": "2s", "stop_grace": "1s"},
             dogs=dict.fromkeys(("upkeep", "keep_records", "keep_usage"), f"{keep}s"),
             rigs=dict.fromkeys(RIGS, _RIG),
         )
-        self.configure(deacon={"zombie_age": "60s"}, dogs={"timeout": "2m"})
+        self.configure(deacon={"heartbeat_timeout": "60s"}, dogs={"timeout": "1m"})
         self.up(*RIGS)
 
     def shift(self, size):
         """Work through so many items, and return the level at which the town comes to rest."""
-        deck = [f for f in deal(2000, self._random) if not self.items or f.victim not in LASTING]
+        deck, victims = deal(2000, self._random), self._passing if self.items else self.processes
         self._random.shuffle(deck)
-        striker, due = Striker(self, deck, self._random), 0
+        exposed = SimpleNamespace(processes=victims, context=self.context)
+        striker, due = Striker(exposed, deck, self._random), 0
         for rig in RIGS:
             self._import(rig, size // len(RIGS))
         while left := self._left():
@@ -89,6 +91,14 @@ class Soak(TestTown):
         self.faults += striker.dealt.total()
         wait_for(lambda: self._serve(striker) or not self.leftovers(), "rest", _PATIENCE)
         return self._level()
+
+    def _passing(self):
+        """All processes but the lasting ones, their keepers and the watchers' children."""
+        table = self.processes()
+        lasting = [process for process in table if kind_of(process, (), ()) in LASTING]
+        pids = {pid for process in lasting for pid in (process.pid, process.parent)}
+        runs = {process.run for process in lasting if process.run}
+        return [p for p in table if p.pid not in pids and p.run not in runs]
 
     def _serve(self, striker):
         self._operator.collect()
@@ -123,7 +133,7 @@ class Soak(TestTown):
         for rig in RIGS:
             found += map(str, self.paths.worktrees(rig).glob("[!.]*"))
             found += self.git(self.root / rig / ".repo.git", "branch", "--list", "gtd/*").split()
-        return found or [] if self.status()["daemon"]["answering"] else ["the daemon"]
+        return found if self.status()["daemon"]["answering"] else [*found, "the daemon"]
 
     def _level(self):
         """The least of several looks: Boot, a dog and their connections come and go."""
