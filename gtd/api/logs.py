@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NotRequired, TypedDict, TypeVar, cast
 
@@ -191,10 +191,9 @@ def _tail(
     """
     chunks = _chunks(current)
     path, data = next(chunks)
-    *lines, rest = data.split(b"\n")
-    if rest and not follow:
-        lines.append(rest)
-    newest_first = (entry for line in reversed(lines) for entry in reversed(read(path, line)))
+    rest = data[data.rfind(b"\n") + 1 :]
+    past = chain([rest] if rest and not follow else [], _whole_lines_backwards(data))
+    newest_first = (entry for line in past for entry in reversed(read(path, line)))
     yield from reversed(list(islice(newest_first, last)))
     while follow:
         source, data = next(chunks)
@@ -207,6 +206,14 @@ def _tail(
             yield from read(path, line)
         if not data:
             SYSTEM_CLOCK.sleep(_POLL)
+
+
+def _whole_lines_backwards(data: bytes) -> Iterator[bytes]:
+    end = data.rfind(b"\n")
+    while end >= 0:
+        before = data.rfind(b"\n", 0, end)
+        yield data[before + 1 : end]
+        end = before
 
 
 def _chunks(current: Callable[[], Path]) -> Iterator[tuple[Path, bytes]]:

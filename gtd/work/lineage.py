@@ -58,9 +58,10 @@ def of(store: Store, followed: list[Item]) -> list[Ancestor]:
     return ancestors if len(ancestors) <= _MOST else []
 
 
-def has_copies(repo: Git, base: str, ancestors: list[Ancestor]) -> bool:
+def has_copies(repo: Git, base: str, landed: Collection[str], ancestors: list[Ancestor]) -> bool:
     """Whether any has landed otherwise than by a merge of its branch."""
-    heads = (repo.commit(f"refs/heads/{one.branch}") for one in ancestors if one.has_landed)
+    there = (one for one in ancestors if one.has_landed or one.item in landed)
+    heads = (repo.commit(f"refs/heads/{one.branch}") for one in there)
     return not all(head and repo.contains(base, head) for head in heads)
 
 
@@ -76,27 +77,42 @@ def files_with(
     Empty in any doubt: a plain merge may then meet a false conflict, but it drops no work.
     """
     repo = merger.repo
+    tips = {one.item: repo.commit(f"refs/heads/{one.branch}") for one in ancestors}
+    if not set(heads) <= {base, *tips.values()}:
+        return ""
     tree, landings = changes.tree_of(repo, base), Landings(repo, base)
     for one in ancestors:
+        head = tips[one.item]
         is_there = one.item in landed or bool(
             one.commit and repo.has(one.commit) and repo.contains(base, one.commit)
         )
-        head = repo.commit(f"refs/heads/{one.branch}")
         if not (head and repo.has(one.start)):
             if is_there:
                 continue
             return ""
+        if head == one.start or repo.contains(base, head):
+            continue
+        is_there = is_there or _has_just_landed(repo, base, one)
         # Its branch may have moved on since others were built on it.
         used = repo.find("merge-base", head, *heads)
         is_unused = not used or repo.contains(one.start, used)
         if is_there and (is_unused or size_of(repo, one.start, used) == one.change):
             continue
-        if not is_there and (one.has_landed or (is_unused and used != head)):
+        if not is_there and (one.has_landed or is_unused):
             return ""
         applied = merger.apply(tree, one.start, used)
         if not applied.conflicts:
             tree = applied.tree
-        # It may have landed just now, together with later work on the same lines.
+        # The operator may have taken it, together with later work on the same lines.
         elif not landings.holds_unchanged(one.start, used):
             return ""
     return tree
+
+
+def _has_just_landed(repo: Git, base: str, one: Ancestor) -> bool:
+    """Since the store was read. The trailer of its commit tells that."""
+    trailers = "--format=%(trailers:key=Gtd-Item,key=Gtd-Reverts)"
+    lines = repo("log", trailers, f"{one.start}..{base}", "--").splitlines()
+    return next((line for line in lines if line.endswith(f": {one.item}")), "").startswith(
+        "Gtd-Item"
+    )

@@ -26,7 +26,7 @@ _ONE_THING = (
 )
 _WHOLE_TOWN = (
     *("status", "work list", "rig list", "polecat list", "events", "config show", "report"),
-    *("usage", "metrics", "doctor", "boot triage", "deacon patrol"),
+    *("usage", "metrics", "doctor", "boot triage --dry-run", "deacon patrol"),
     # These search the event log, or the runs that are kept.
     *("why r0-1", "why r0/witness", "events r0-1", "logs r0-1"),
 )

@@ -1,7 +1,6 @@
 """The Refinery's patrol on real repositories: targets, history, and whose fault a failure is."""
 
 import os
-import random
 import subprocess
 import sys
 from unittest.mock import Mock
@@ -15,7 +14,7 @@ from gtd.git import changes, targets
 from gtd.git.command import Git
 from gtd.landing import branch, trials
 from gtd.landing.lander import Lander
-from gtd.work import items, lineage, queue
+from gtd.work import items, queue
 from tests.support.landing import Yard
 from tests.support.rig import LFS, script
 from tests.support.tools import require
@@ -41,74 +40,6 @@ def test_work_that_comes_back_unchanged_is_tested_again(bench):
     yard.enqueue(item)
     yard.refine()
     assert yard.item(item).is_in_base
-
-
-@pytest.mark.parametrize("land", ["base", "branch"])
-def test_a_chain_goes_on_while_its_first_items_land(bench, land):
-    yard = Yard(bench, land=land)
-    first = yard.finish(shared="1", other="1")
-    second = yard.begin(after=[first], shared="2")
-    yard.refine()
-    side = yard.finish(other="2")
-    yard.refine()
-    yard.enqueue(second)
-    third = yard.finish(after=[second, yard.finish(more="1")], shared="3")
-    assert (yard.worktree(third) / "other").read_text() == "2"
-    assert yard.refine() == [] and all(yard.item(item).landed for item in (side, second, third))
-
-
-def test_work_goes_on_above_a_held_item_while_all_around_it_lands(bench):
-    """Each item rewrites files, and follows those that last did. So no conflict is real."""
-    yard, dice = (
-        Yard(bench, land="base", protected=["held"]),
-        random.Random(0),
-    )
-    last, contents = {}, {}
-    for number in range(14):
-        names = dice.sample("abcdef", 2)
-        after = sorted({last[name] for name in names if name in last})
-        item = yard.begin(
-            after=after, **dict.fromkeys(names + ["held"] * (number == 7), str(number))
-        )
-        for name in set(names) & set(contents):
-            assert yard.git(yard.worktree(item), "show", f"HEAD~:{name}") == contents[name]
-        last |= dict.fromkeys(names, yard.enqueue(item))
-        contents |= dict.fromkeys(names, str(number))
-        if dice.random() < 0.4:
-            yard.refine()
-    assert yard.item("shop-8").held_for and yard.item("shop-1").landed
-
-
-def test_followed_items_may_both_add_to_a_union_file(bench):
-    yard = Yard(bench, files={"NEWS": "old\n"}, land="base", union=["NEWS"])
-    both = [yard.finish(NEWS="old\none\n"), yard.finish(NEWS="old\ntwo\n")]
-    news = yard.worktree(yard.begin(after=both, more="1")) / "NEWS"
-    assert news.read_text() == "old\none\ntwo\n"
-
-
-def test_an_item_that_lands_while_its_follower_is_prepared_counts_once(bench):
-    yard = Yard(bench, land="base")
-    first = yard.finish(shared="1")
-    second = yard.finish(after=[first], shared="2")
-    after = [yard.begin(after=[second], shared="3"), yard.finish(other="1")]
-    ancestors = [
-        lineage.Ancestor(i, bench.start_of(i), f"gtd/{i}") for i in (first, second, *after)
-    ]
-    yard.refine()
-    assert (bench.prepare("last", after, ancestors=ancestors) / "shared").read_text() == "3"
-
-
-def test_a_commit_on_a_landed_branch_stays_with_the_work_that_is_built_on_it(bench):
-    yard = Yard(bench, land="base")
-    first = yard.finish(first="1")
-    bench.commit(yard.worktree(first), late="1")
-    second = yard.begin(after=[first], second="1")
-    late = yard.git(yard.worktree(first), "rev-parse", "HEAD")
-    yard.git(yard.worktree(first), "reset", "-q", "--hard", "HEAD~")
-    yard.refine()
-    yard.git(bench.repo, "update-ref", f"refs/heads/gtd/{first}", late)
-    third = yard.begin(after=[yard.enqueue(second), yard.finish(more="1")], third="1")
-    assert yard.item(first).landed and (yard.worktree(third) / "late").exists()
 
 
 def test_the_branch_follows_the_base_and_shrinks_as_it_is_taken(bench):

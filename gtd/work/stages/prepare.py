@@ -334,7 +334,9 @@ class _Preparation:
         if len(commits) < 2:
             return next(iter(commits.values()), base)
         settings, ancestors = self._space.settings, self._order.ancestors
-        if ancestors and (settings.land != "off" or lineage.has_copies(repo, base, ancestors)):
+        if ancestors and (
+            settings.land != "off" or lineage.has_copies(repo, base, landed, ancestors)
+        ):
             with changes.merging(repo, base, settings.union, self._checkout) as merger:
                 tree = lineage.files_with(merger, base, landed, ancestors, list(commits.values()))
             if tree:
