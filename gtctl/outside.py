@@ -96,7 +96,9 @@ def check(arguments: list[str]) -> None:
         given, _, _ = command.make_parser(context).parse_args(arguments[len(words) :])
     except click.UsageError as error:
         raise UsageError(error.format_message()) from None
-    tests = OFFERED[words] | {"as_json": _anything, "help": _anything}
+    tests = OFFERED[words] | dict.fromkeys(
+        ("as_json", command.get_help_option(context).name), _anything
+    )
     for name, value in given.items():
         # Click has a marker of its own for an argument that is missing.
         if isinstance(value, str | tuple | list | bool) and not (

@@ -178,3 +178,9 @@ def test_only_an_offered_command_is_served(agent, call):
     arguments = [*call[0], *call[1]]
     served = is_served(as_json(REQUEST | {"arguments": arguments}))
     assert not served or any(tuple(arguments[: len(w)]) == w for w in outside.OFFERED)
+
+
+@pytest.mark.parametrize("option", ["-h", "--help"])
+def test_an_agent_may_ask_each_of_its_commands_for_help(option):
+    for words in outside.OFFERED:
+        assert outside.check([*words, option]) is None
