@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 
 from gtd.town.settings import MIB
-from tests.soak.shifts import RIGS, Soak
+from tests.soak.shifts import RIGS, Level, Soak
 from tests.support import sandbox
 
 # What the second half may add: a share of the level, and as much as comes and goes at rest.
@@ -40,10 +40,7 @@ def main(items, minutes, shifts, fault_every, keep, seed):
     seed = secrets.randbelow(10**6) if seed is None else seed
     folder, began = Path(tempfile.mkdtemp(prefix="gtd-soak-")).resolve(), time.monotonic()
     print(f"Seed {seed}, in {folder}, which is kept after a failure. Sizes are in MiB.")
-    print(
-        "| Minutes | Items | Faults | Memory | Descriptors | Processes | Files | Event log ", end=""
-    )
-    print("| Store | Repositories |")
+    print("| Minutes | Items | Faults |", *(f"{name.title()} |" for name in Level._fields[1:]))
     town, levels = Soak(folder, seed, fault_every, keep), []
     while town.items < items or time.monotonic() < began + 60 * minutes:
         levels.append(level := town.shift(items // shifts))

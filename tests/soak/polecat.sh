@@ -1,6 +1,6 @@
 #!/bin/sh
-# A polecat whose task is "FILE ENDING". Files are used again, so the project keeps its size.
-read -r file ending <<END
+# A polecat whose task is "FILE ENDING NUMBER". Files are used again, so the project keeps its size.
+read -r file ending _ <<END
 $GT_PROMPT
 END
 echo "$GT_HOOK" >"$file" && git add -A || exit 1

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import psutil
 
+from gtd.base.files import older
 from gtd.runs.record import saved_agents
 from tests.chaos.faults import Striker, deal, kind_of
 from tests.chaos.operating import Operator
@@ -31,9 +32,10 @@ class Level(NamedTuple):
     memory: int
     descriptors: int
     processes: int
-    # The event log has a limit, and the store and the repositories keep each item for good.
+    # All but the next four. Logs have a limit, usage goes by whole days, and the rest is for good.
     files: int
-    event_log: int
+    logs: int
+    usage: int
     store: int
     repositories: int
 
@@ -114,7 +116,7 @@ class Soak(TestTown):
             after = self._random.sample(
                 earlier, min(len(earlier), self._random.choice([0, 0, 1, 2]))
             )
-            task = f"file{number % _FILES} {'done' if number % 4 == 0 else 'exit'}"
+            task = f"file{number % _FILES} {'done' if number % 4 == 0 else 'exit'} {number}"
             rows.append({"id": f"t{number}", "title": task, "after": [f"t{n}" for n in after]})
         file = self.folder / f"tasks-{numbers.start}.json"
         file.write_text(json.dumps(rows))
@@ -147,7 +149,8 @@ class Soak(TestTown):
     def _look(self):
         ours = [psutil.Process(p.pid) for p in self.processes() if kind_of(p, (), ()) in LASTING]
         ours = [process for process in ours if process.create_time() < time.time() - 2]
-        logs = _on_disk(*self.paths.events.parent.glob(f"{self.paths.events.name}*"))
+        capped = (self.paths.events, self.paths.pings)
+        logs, usage = _on_disk(*capped, *map(older, capped)), _on_disk(self.paths.usage)
         store = _on_disk(*self.paths.database.parent.glob(f"{self.paths.database.name}*"))
         repositories = _on_disk(*(self.root / rig / ".repo.git/objects" for rig in RIGS))
         return Level(
@@ -155,8 +158,9 @@ class Soak(TestTown):
             sum(process.memory_info().rss for process in ours),
             sum(process.num_fds() for process in ours),
             len(psutil.pids()),
-            _on_disk(self.root) - logs - store - repositories,
+            _on_disk(self.root) - logs - usage - store - repositories,
             logs,
+            usage,
             store,
             repositories,
         )

@@ -17,7 +17,7 @@ def test_a_short_soak_lands_everything_and_gives_all_back(private_machine):
 
 
 def test_each_kind_of_growth_is_a_complaint():
-    level = Level(frozenset({7}), 10**8, 50, 20, 10**7, 0, 0, 0)
+    level = Level(frozenset({7}), 10**8, 50, 20, 10**7, 0, 0, 0, 0)
     assert [*growth(level, level._replace(store=10**9))] == []
     for name in ("memory", "descriptors", "processes", "files"):
         (complaint,) = growth(level, level._replace(**{name: 2 * getattr(level, name)}))
