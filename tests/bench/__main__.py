@@ -26,6 +26,7 @@ from tests.bench import (
     workspace,
 )
 from tests.bench.install import ROOT, install_peers
+from tests.bench.plot import svg
 from tests.bench.report import Results
 from tests.bench.stage import Stage
 from tests.support import sandbox
@@ -56,7 +57,8 @@ ROWS = {
 
 @click.command()
 @click.argument("rows", nargs=-1, type=click.Choice(list(ROWS)))
-def main(rows):
+@click.option("--plot", type=Path, help="An SVG file for the landings of the night's rows.")
+def main(rows, plot):
     """Measure gtd beside supervisord, circus, pm2 and runit: the rows named, or all.
 
     Needs Linux, unshare, npm and apt-get, and a machine that does nothing else.
@@ -70,10 +72,10 @@ def main(rows):
         kept = {name: os.environ[name] for name in ("PATH", sandbox.MARK)}
         os.environ.clear()
         os.environ.update(kept, HOME=home, LANG="C.UTF-8")
-        _measure(rows or ROWS)
+        _measure(rows or ROWS, plot)
 
 
-def _measure(rows):
+def _measure(rows, plot):
     stage, results = Stage(Path.home()), Results()
     try:
         for row in rows:
@@ -83,6 +85,8 @@ def _measure(rows):
             print(f"{row}: measured in {time.monotonic() - began:.0f}s", file=sys.stderr)
     finally:
         results.print()
+        if plot and results.landings:
+            plot.write_text(svg(results.landings, night.ITEMS))
     sys.exit(f"Missed: {'; '.join(results.missed)}" if results.missed else 0)
 
 

@@ -6,6 +6,7 @@ then applies the commit. The sandbox and landing are on.
 
 import heapq
 import json
+import math
 import random
 import subprocess
 import time
@@ -35,7 +36,11 @@ _LOOP = """
 for step in $(seq 0 {last}); do
     git worktree add -q -b "step-$step" "../tree-$step" || continue
     (cd "../tree-$step" && sh "$MARKS/agent" "$step") || continue
-    git merge -q "step-$step" && {{ {verify} || git reset -q --hard ORIG_HEAD; }}
+    if git merge -q "step-$step" >&2; then
+        {verify} && echo "$step $(date +%s.%N)" || git reset -q --hard ORIG_HEAD
+    else
+        git merge --abort
+    fi
     git worktree remove --force "../tree-$step"
 done
 """
@@ -61,15 +66,17 @@ def _history(town):
 
 
 def ideal(after, agents, seconds):
-    """The time to the last end if nothing but the agents' work took any, taking items in order."""
-    now, running, done, waiting = 0, [], set(), list(range(len(after)))
+    """When each would end if nothing but the agents' work took time, taking items in order."""
+    now, running, done, waiting = 0, [], {}, list(range(len(after)))
     while waiting or running:
-        for item in [item for item in waiting if after[item] <= done][: agents - len(running)]:
+        for item in [item for item in waiting if after[item] <= done.keys()][
+            : agents - len(running)
+        ]:
             waiting.remove(item)
             heapq.heappush(running, (now + seconds, item))
         now, item = heapq.heappop(running)
-        done.add(item)
-    return now
+        done[item] = now
+    return list(done.values())
 
 
 def _source(town, history, name):
@@ -80,7 +87,7 @@ def _source(town, history, name):
 
 
 def _by_gtd(town, history, faults):
-    """The seconds to the last landing, and the items that have landed."""
+    """The seconds from the import to each landing."""
     source, tasks = _source(town, history, "shop"), town.folder / "tasks.json"
     (town.marks / "agent").write_text(_AGENT.format(seconds=WORKING_TIME))
     confine(town).configure(
@@ -97,30 +104,30 @@ def _by_gtd(town, history, faults):
     town.up()
     began, dice = time.time(), random.Random(1)
     town.run("work", "import", "shop", tasks)
-    deadline = began + 3 * ideal(history.after, AGENTS, WORKING_TIME)
-    while town.paths.events.read_text().count('"landed"') < ITEMS and time.time() < deadline:
-        time.sleep(_FAULT_EVERY if faults else 2)
-        _approve_held(town)
-        if faults:
-            _kill_one(dice, [psutil.Process(process.pid) for process in town.processes()])
+    deadline = began + 2 * max(ideal(history.after, AGENTS, WORKING_TIME))
+    next_fault = began + _FAULT_EVERY if faults else math.inf
+    while _has_work_left(town) and time.time() < deadline:
+        time.sleep(2)
+        if time.time() >= next_fault:
+            next_fault += _FAULT_EVERY
+            with suppress(psutil.Error):
+                psutil.Process(dice.choice(town.processes()).pid).kill()
             town.run("up", code=None)  # As a service manager would.
-    landed = town.events("landed")
-    if len(landed) == ITEMS:
+    log = town.git(source, "log", "--format=%ct", f"{history.start}..HEAD").split()
+    if len(log) == ITEMS:
         assert town.git(source, "rev-parse", "HEAD^{tree}") == history.tree
-    return max(epoch_of(event["time"]) for event in landed) - began, len(landed)
+    # A kill can cost an event. The commit's own time is then close enough.
+    landed = [epoch_of(event["time"]) for event in town.events("landed")]
+    return [at - began for at in (landed if len(landed) == len(log) else map(int, log))]
 
 
-def _approve_held(town):
-    """Some commits delete tests, which only a person can let through."""
+def _has_work_left(town):
+    """It also approves what is held: some commits delete tests, which needs a person."""
     with closing(town.context().store) as store:
-        held = [entry.item for entry in store.queue() if store.item(entry.item).held_for]
-    if held:
+        unfinished, queued = store.work().items, [store.item(e.item) for e in store.queue()]
+    if held := [item.id for item in queued if item.held_for]:
         town.run("work", "approve", *held, code=None)
-
-
-def _kill_one(dice, processes):
-    with suppress(psutil.Error, IndexError):
-        dice.choice(processes).kill()
+    return bool(unfinished or queued)
 
 
 def _by_a_loop(town, history, faults):
@@ -133,9 +140,9 @@ def _by_a_loop(town, history, faults):
         dying = f"case $1 in {'|'.join(map(str, hit))}) kill -9 $$;; esac\n"
         (town.marks / "agent").write_text(dying + _AGENT.format(seconds=0))
     began, loop = time.time(), _LOOP.format(last=ITEMS - 1, verify=_VERIFY)
-    subprocess.run(["sh", "-c", loop], cwd=source, env=town.env, capture_output=True, timeout=3600)
-    landed = int(town.git(source, "rev-list", "--count", f"{history.start}..HEAD"))
-    return time.time() - began + ITEMS * WORKING_TIME, landed
+    options = {"cwd": source, "env": town.env, "capture_output": True, "timeout": 3600}
+    landed = map(bytes.split, subprocess.run(["sh", "-c", loop], **options).stdout.splitlines())
+    return [float(at) - began + (int(step) + 1) * WORKING_TIME for step, at in landed]
 
 
 def _night(stage, results, faults):
@@ -148,12 +155,13 @@ def _night(stage, results, faults):
             "A shell loop": _by_a_loop(town, history, faults),
         }
     kind = "With faults" if faults else "No fault"
-    seconds = {name: took for name, (took, _) in ways.items()}
-    results.add(_TABLE, f"{kind}: to the last landing, s", {"Ideal": best, **seconds})
-    results.add(_TABLE, f"{kind}: items landed", {name: n for name, (_, n) in ways.items()})
-    results.target(f"{kind}: items that did not land", ITEMS - ways["gtd"][1], "≤", 0, "")
+    seconds = {name: max(times, default=0) for name, times in ways.items()}
+    results.add(_TABLE, f"{kind}: to the last landing, s", {"Ideal": max(best), **seconds})
+    results.add(_TABLE, f"{kind}: items landed", {name: len(times) for name, times in ways.items()})
+    results.target(f"{kind}: items that did not land", ITEMS - len(ways["gtd"]), "≤", 0, "")
     if not faults:
-        results.target("A night, over the ideal schedule", seconds["gtd"] / best, "≤", 1.1)
+        results.target("A night, over the ideal schedule", seconds["gtd"] / max(best), "≤", 1.1)
+    results.landings |= {("Ideal", False): best} | {(name, faults): ways[name] for name in ways}
 
 
 def night(stage, results):

@@ -36,6 +36,8 @@ class Results:
         self._tables = {}
         self._targets = []
         self.missed = []
+        # For the plot.
+        self.landings = {}
 
     def add(self, table, measure, values):
         """One line of a table; `values` has a number for each column."""
