@@ -34,7 +34,9 @@ _SETTINGS = (
 # On a full disk, git often leaves the cause out.
 _MISHAP = re.compile(
     r"No space left on device|quota exceeded|write error|(couldn't|unable to|failed to) write"
-    r"|was killed by SIGKILL|died of signal 9"
+    r"|was killed by SIG(KILL|PIPE)|died of signal 9"
+    # What git says when one of its helpers is killed, such as a worker of a parallel checkout.
+    r"|remote end hung up unexpectedly|checkout worker"
 )
 _HALF_REGISTERED_PAUSES = (0.05, 0.5)
 

@@ -88,7 +88,8 @@ def making(worktree: Path) -> Iterator[None]:
     """Clear what an interrupted attempt left. The folder is complete once the block has ended."""
     if not _unfinished_mark(worktree).exists() and worktree.exists():
         raise GitError(f"{worktree} exists already. Move it away")
-    _delete_files(worktree)
+    give_up(worktree)
+    files.remove_tree(worktree)
     yield
     _unfinished_mark(worktree).unlink()
 
@@ -103,8 +104,11 @@ def remove(repo: Git, worktree: Path) -> None:
     """Delete a worktree unconditionally. The caller has made sure that nothing is lost."""
     home = worktree.resolve()
     nested = [p for p in registered(repo).values() if p.is_relative_to(home) and p.exists()]
-    _delete_files(worktree)
+    give_up(worktree)
+    # The folder goes last: by it a later cleanup finds what is left to do, and without it an
+    # agent's `git gc` would remove the registration at the same time.
     _unregister(repo, [worktree, *nested])
+    files.remove_tree(worktree)
     _unfinished_mark(worktree).unlink()
 
 
@@ -121,11 +125,6 @@ def give_up(worktree: Path) -> None:
     """From here on, whatever is in the folder is taken for a leftover."""
     worktree.parent.mkdir(parents=True, exist_ok=True)
     _unfinished_mark(worktree).touch()
-
-
-def _delete_files(worktree: Path) -> None:
-    give_up(worktree)
-    files.remove_tree(worktree)
 
 
 def registered(repo: Git) -> dict[Path, Path]:

@@ -26,7 +26,9 @@ _ALLOWED = {
 
 @click.command(context_settings={"show_default": True})
 @click.option("--items", type=click.IntRange(4), default=5000, help="At least so many.")
-@click.option("--minutes", type=click.FloatRange(0), default=60.0, help="At least so long.")
+@click.option(
+    "--minutes", type=click.FloatRange(0), default=60.0, help="The shifts begin evenly over these."
+)
 @click.option("--shifts", type=click.IntRange(2), default=10, help="To divide the items into.")
 @click.option("--fault-every", type=click.FloatRange(0.5), default=5.0, help="Seconds.")
 @click.option("--keep", type=click.IntRange(1), default=30, help="Seconds for which records stay.")
@@ -42,13 +44,16 @@ def main(items, minutes, shifts, fault_every, keep, seed):
     print(f"Seed {seed}, in {folder}, which is kept after a failure. Sizes are in MiB.")
     print("| Minutes | Items | Faults |", *(f"{name.title()} |" for name in Level._fields[1:]))
     town, levels = Soak(folder, seed, fault_every, keep), []
-    while town.items < items or time.monotonic() < began + 60 * minutes:
-        levels.append(level := town.shift(items // shifts))
+    for number in range(1, shifts + 1):
+        town.shift(-(-items // shifts))
+        time.sleep(max(0, began + 60 * minutes * number / shifts - time.monotonic()))
+        levels.append(level := town.level())
         counts = (round((time.monotonic() - began) / 60), town.items, town.faults)
         sizes = [f"{size / MIB:.1f}" for size in (level.memory, *level[4:])]
         row = (*counts, sizes[0], level.descriptors, level.processes, *sizes[1:])
         print(f"| {' | '.join(map(str, row))} |", flush=True)
     complaints = [*not_landed_once(town), *growth(levels[(len(levels) - 1) // 2], levels[-1])]
+    complaints += town.needed_a_person
     town.run("down")
     complaints += [f"{process.title} outlived `down`" for process in town.processes()]
     complaints += ["something printed a traceback"] * ("Traceback" in town.logs())

@@ -54,6 +54,8 @@ class Soak(TestTown):
     def __init__(self, folder, seed, fault_every, keep):
         super().__init__(folder)
         self.items = self.faults = 0
+        # Why an item was set aside. It is retried at once, so that the soak can go on.
+        self.needed_a_person = []
         self._random, self._fault_every = Random(seed), fault_every
         self._operator = Operator(self, "", self._random)
         # As on a user's machine, git packs its objects by itself.
@@ -62,23 +64,25 @@ class Soak(TestTown):
             roles={"polecat": {"command": [str(Path(__file__).with_name("polecat.sh"))]}},
             limits={"polecats": _POLECATS},
             daemon={"tick": "10s", "keeper_timeout": "10s"},
-            deacon={"patrol": "5s", "idle_patrol_max": "5s", "zombie_age": "60s"},
+            deacon={"patrol": "5s", "idle_patrol_max": "5s", "zombie_age": "2m"},
             witness={"stall": "20s", "nudge_gap": "2s"},
             restart={"backoff": "200ms", "backoff_max": "2s", "stop_grace": "1s"},
             dogs=dict.fromkeys(("upkeep", "keep_records", "keep_usage"), f"{keep}s"),
             rigs=dict.fromkeys(RIGS, _RIG),
         )
-        self.configure(deacon={"heartbeat_timeout": "60s"}, dogs={"timeout": "1m"})
+        # A watcher may have to wait for a frozen git's lock, and that is many of these patrols.
+        patience = {"heartbeat_timeout": "3m", "witness_restart_after": 30}
+        self.configure(deacon=patience, dogs={"timeout": "1m"})
         self.up(*RIGS)
 
     def shift(self, size):
-        """Work through so many items, and return the level at which the town comes to rest."""
+        """Work through so many items, until the town has come to rest."""
         deck, victims = deal(2000, self._random), self._passing if self.items else self.processes
         self._random.shuffle(deck)
         exposed = SimpleNamespace(processes=victims, context=self.context)
         striker, due = Striker(exposed, deck, self._random), 0
         for rig in RIGS:
-            self._import(rig, size // len(RIGS))
+            self._import(rig, -(-size // len(RIGS)))
         while left := self._left():
 
             def has_gone_on(left=left):
@@ -92,7 +96,6 @@ class Soak(TestTown):
             wait_for(has_gone_on, f"one of {left} items to land", _PATIENCE)
         self.faults += striker.dealt.total()
         wait_for(lambda: self._serve(striker) or not self.leftovers(), "rest", _PATIENCE)
-        return self._level()
 
     def _passing(self):
         """All processes but the lasting ones, their keepers and the watchers' children."""
@@ -125,7 +128,11 @@ class Soak(TestTown):
 
     def _left(self):
         with closing(self.context().store) as store:
-            return len(store.work().items) + len(store.queue())
+            unfinished, queued = store.work().items, store.queue()
+        for item in (item for item in unfinished if item.blocked_reason):
+            self.needed_a_person.append(f"{item.id} was set aside: {item.blocked_reason}")
+            self.run("work", "retry", item.id, code=None)
+        return len(unfinished) + len(queued)
 
     def leftovers(self):
         """What the finished work has yet to give back."""
@@ -137,7 +144,7 @@ class Soak(TestTown):
             found += self.git(self.root / rig / ".repo.git", "branch", "--list", "gtd/*").split()
         return found if self.status()["daemon"]["answering"] else [*found, "the daemon"]
 
-    def _level(self):
+    def level(self):
         """The least of several looks: Boot, a dog and their connections come and go."""
         looks = []
         while len(looks) < 10:
@@ -149,7 +156,7 @@ class Soak(TestTown):
     def _look(self):
         ours = [psutil.Process(p.pid) for p in self.processes() if kind_of(p, (), ()) in LASTING]
         ours = [process for process in ours if process.create_time() < time.time() - 2]
-        capped = (self.paths.events, self.paths.pings)
+        capped = (self.paths.events, self.paths.pings, *self.paths.runs.glob("*/output.log"))
         logs, usage = _on_disk(*capped, *map(older, capped)), _on_disk(self.paths.usage)
         store = _on_disk(*self.paths.database.parent.glob(f"{self.paths.database.name}*"))
         repositories = _on_disk(*(self.root / rig / ".repo.git/objects" for rig in RIGS))
