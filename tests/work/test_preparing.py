@@ -211,12 +211,12 @@ def test_the_users_git_settings_do_not_get_in_the_way(bench):
     assert worktrees.uncommitted(Git(tree)) == ["?? new"]
 
 
-# A git whose `update-ref` fails throughout the first run, with the real git's message.
-GIT_ON_A_FULL_DISK = f"""#!/bin/sh
+# A git whose `update-ref` fails throughout the first run, with a message of the real git's.
+GIT_WITH_A_MISHAP = f"""#!/bin/sh
 case "${{GT_RUN:+run}} $*" in run*" update-ref "*)
     echo "$GT_RUN" >>"$MARKS/runs"
     if [ "$(head -n 1 "$MARKS/runs")" = "$GT_RUN" ]; then
-        echo "fatal: cannot update ref 'a': couldn't write 'a.lock'" >&2
+        cat "$MARKS/complaint" >&2
         exit 128
     fi
 esac
@@ -224,10 +224,15 @@ exec {shutil.which("git")} "$@"
 """
 
 
-def test_a_write_that_git_loses_to_a_full_disk_is_tried_again_with_no_person(town):
+@pytest.mark.parametrize(
+    "said",
+    ["cannot update ref 'a': couldn't write 'a.lock'", "the remote end hung up unexpectedly"],
+)
+def test_what_git_loses_to_a_full_disk_or_a_killed_helper_is_tried_again_with_no_person(town, said):
+    (town.marks / "complaint").write_text(f"fatal: {said}\n")
     git = town.folder / "bin/git"
     git.parent.mkdir()
-    git.write_text(GIT_ON_A_FULL_DISK)
+    git.write_text(GIT_WITH_A_MISHAP)
     git.chmod(0o755)
     town.env["PATH"] = f"{git.parent}:{town.env['PATH']}"
     item = town.up("shop").sling("commit a; gtctl done")
