@@ -21,8 +21,8 @@ RIGS = ("rig1", "rig2")
 # Only a process that lives long can show a leak, so these are hit in the first shift alone.
 LASTING = ("daemon", "deacon", "witness", "refinery")
 _POLECATS, _FILES = 6, 200
-_PATIENCE = 180
-_RIG = {"land": "base", "verify": ["true"], "git_timeout": "30s", "verify_timeout": "30s"}
+_PATIENCE = 240
+_RIG = {"land": "base", "verify": ["true"], "git_timeout": "20s", "verify_timeout": "30s"}
 
 
 class Level(NamedTuple):
@@ -64,14 +64,14 @@ class Soak(TestTown):
             roles={"polecat": {"command": [str(Path(__file__).with_name("polecat.sh"))]}},
             limits={"polecats": _POLECATS},
             daemon={"tick": "10s", "keeper_timeout": "10s"},
-            deacon={"patrol": "5s", "idle_patrol_max": "5s", "zombie_age": "2m"},
+            deacon={"patrol": "5s", "idle_patrol_max": "5s", "zombie_age": "90s"},
             witness={"stall": "20s", "nudge_gap": "2s"},
             restart={"backoff": "200ms", "backoff_max": "2s", "stop_grace": "1s"},
             dogs=dict.fromkeys(("upkeep", "keep_records", "keep_usage"), f"{keep}s"),
             rigs=dict.fromkeys(RIGS, _RIG),
         )
         # A watcher may have to wait for a frozen git's lock, and that is many of these patrols.
-        patience = {"heartbeat_timeout": "3m", "witness_restart_after": 30}
+        patience = {"heartbeat_timeout": "40s", "witness_restart_after": 12}
         self.configure(deacon=patience, dogs={"timeout": "1m"})
         self.up(*RIGS)
 
