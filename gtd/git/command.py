@@ -167,7 +167,7 @@ class Git:
         return self._dir("--git-common-dir")
 
     def _dir(self, option: str) -> Path:
-        # A rig's repository is bare. Asking that again and again was a tenth of all calls.
+        # A rig's repository is bare, so it is its own git directory, and git need not be asked.
         if self.where.name == ".repo.git" and not self._env:
             return self.where.resolve()
         if option not in self._dirs:

@@ -55,7 +55,7 @@ def merge_as(repo: Git, commits: dict[str, str], tree: str) -> str:
     independent = repo("merge-base", "--independent", *commits.values()).split()
     names = {commit: name for name, commit in commits.items() if commit in independent}
     if len(names) == 1 and repo("rev-parse", f"{independent[0]}^{{tree}}") == tree:
-        return independent[0]
+        return independent[0]  # There is nothing to merge.
     return _commit(repo, tree, list(names), f"Merge {' and '.join(names.values())}")
 
 

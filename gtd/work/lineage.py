@@ -35,6 +35,7 @@ def of(store: Store, followed: list[Item]) -> list[Ancestor]:
     if len(followed) < 2:
         return []
     # An operator may take an item without the one beneath it, which is then still on the queue.
+    # With an empty queue, "~" sorts after every time.
     oldest = min((entry.queued_at for entry in store.queue(followed[0].rig)), default="~")
     found = {other.id: other for other in followed}
     order, wanted, walk = TopologicalSorter[str](), set(found), list(followed)
@@ -110,9 +111,8 @@ def files_with(
 
 
 def _has_just_landed(repo: Git, base: str, one: Ancestor) -> bool:
-    """Since the store was read. The trailer of its commit tells that."""
+    """Whether the item has landed since the store was read, by the trailers in the base."""
     trailers = "--format=%(trailers:key=Gtd-Item,key=Gtd-Reverts)"
     lines = repo("log", trailers, f"{one.start}..{base}", "--").splitlines()
-    return next((line for line in lines if line.endswith(f": {one.item}")), "").startswith(
-        "Gtd-Item"
-    )
+    newest = next((line for line in lines if line.endswith(f": {one.item}")), "")
+    return newest.startswith("Gtd-Item")

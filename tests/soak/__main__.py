@@ -34,7 +34,7 @@ _ALLOWED = {
 @click.option("--keep", type=click.IntRange(1), default=30, help="Seconds for which records stay.")
 @click.option("--seed", type=int, help="Fixes the items and faults, but not the machine's timing.")
 def main(items, minutes, shifts, fault_every, keep, seed):
-    """Land thousands of items in one town, with faults, and see that nothing keeps growing.
+    """Land thousands of items in one town, with faults, and see what it holds at rest.
 
     Needs Linux and unshare. It runs in a private PID namespace, and sees no other process.
     """
@@ -59,7 +59,7 @@ def main(items, minutes, shifts, fault_every, keep, seed):
     complaints += ["something printed a traceback"] * ("Traceback" in town.logs())
     if complaints:
         sys.exit("\n".join(complaints))
-    print(f"All {town.items:,} items have landed once, and the town has levelled off.")
+    print(f"All {town.items:,} items have landed once, and what is checked has stayed in bounds.")
     shutil.rmtree(folder)
 
 

@@ -1,7 +1,3 @@
-import subprocess
-import sys
-from pathlib import Path
-
 from tests.soak.__main__ import growth
 from tests.soak.shifts import Level
 from tests.support import sandbox
@@ -10,10 +6,7 @@ from tests.support import sandbox
 def test_a_short_soak_lands_everything_and_gives_all_back(private_machine):
     """In a namespace of its own, where it can count all processes."""
     size = ["--seed=1", "--items=12", "--shifts=2", "--minutes=0", "--fault-every=3", "--keep=2"]
-    argv = sandbox.command([sys.executable, "-m", "tests.soak", *size])
-    ended = subprocess.run(argv, cwd=Path(__file__).parents[2], capture_output=True, text=True)
-    assert ended.returncode == 0, ended.stdout + ended.stderr
-    assert "All 12 items have landed once" in ended.stdout
+    assert "All 12 items have landed once" in sandbox.output_of("tests.soak", *size)
 
 
 def test_each_kind_of_growth_is_a_complaint():

@@ -11,6 +11,7 @@ import socket
 import struct
 import subprocess
 import sys
+from pathlib import Path
 
 MARK = "GTD_TEST_SANDBOX"
 _SIOCSIFFLAGS, _UP_LOOPBACK_RUNNING = 0x8914, 0x49
@@ -34,6 +35,14 @@ def is_possible():
 def command(argv):
     """`argv`, run in new PID, mount and network namespaces. All it leaves behind ends with it."""
     return [*_unshare(), sys.executable, "-I", __file__, "--init", *map(str, argv)]
+
+
+def output_of(module, *arguments):
+    """What one of the tests' own programs prints, in a sandbox of its own. It must succeed."""
+    argv = command([sys.executable, "-m", module, *arguments])
+    ended = subprocess.run(argv, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stdout + ended.stderr
+    return ended.stdout
 
 
 def enter():

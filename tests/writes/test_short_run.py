@@ -1,8 +1,5 @@
-import subprocess
-import sys
-
 from tests.support import sandbox
-from tests.support.tools import ROOT, missing
+from tests.support.tools import missing
 from tests.writes import tracer
 
 
@@ -10,7 +7,5 @@ def test_a_sample_of_faults_breaks_no_promise_and_a_broken_order_does(private_ma
     """In a namespace of its own, where it gives a victim's pid to a bystander."""
     if not tracer.is_possible():
         missing("needs ptrace on Linux for x86-64")
-    argv = [sys.executable, "-m", "tests.writes", "--route=base", "--sample=1", "--seed=1"]
-    ended = subprocess.run(sandbox.command(argv), cwd=ROOT, capture_output=True, text=True)
-    assert ended.returncode == 0, ended.stdout + ended.stderr
-    assert "held: power cut" in ended.stdout and "The audit notices" in ended.stdout
+    printed = sandbox.output_of("tests.writes", "--route=base", "--sample=1", "--seed=1")
+    assert "held: power cut" in printed and "The audit notices" in printed
