@@ -138,7 +138,9 @@ class Soak(TestTown):
         """What the finished work has yet to give back."""
         agents = saved_agents(self.paths).values()
         found = [agent.address for agent in agents if agent.live and agent.role == "polecat"]
-        found += [process.title for process in self.processes() if process.frozen]
+        # A frozen spawner is only noticed when the next agent has to start.
+        frozen = (process.title.strip() for process in self.processes() if process.frozen)
+        found += [title for title in frozen if title != "gtd: spawner"]
         for rig in RIGS:
             found += map(str, self.paths.worktrees(rig).glob("[!.]*"))
             found += self.git(self.root / rig / ".repo.git", "branch", "--list", "gtd/*").split()
@@ -146,6 +148,8 @@ class Soak(TestTown):
 
     def level(self):
         """The least of several looks: Boot, a dog and their connections come and go."""
+        # The daemon, the Deacon, and each rig's Witness and Refinery. One may still be coming back.
+        wait_for(lambda: len(self._look().pids) == 2 + 2 * len(RIGS), "the watchers", _PATIENCE)
         looks = []
         while len(looks) < 10:
             with suppress(psutil.NoSuchProcess):
@@ -154,8 +158,12 @@ class Soak(TestTown):
         return Level(looks[-1].pids, *map(min, zip(*(look[1:] for look in looks), strict=True)))
 
     def _look(self):
-        ours = [psutil.Process(p.pid) for p in self.processes() if kind_of(p, (), ()) in LASTING]
-        ours = [process for process in ours if process.create_time() < time.time() - 2]
+        ours = []
+        for found in (p for p in self.processes() if kind_of(p, (), ()) in LASTING):
+            # A fork has its parent's title for a moment.
+            with suppress(psutil.NoSuchProcess):
+                if (process := psutil.Process(found.pid)).create_time() < time.time() - 2:
+                    ours.append(process)
         capped = (self.paths.events, self.paths.pings, *self.paths.runs.glob("*/output.log"))
         logs, usage = _on_disk(*capped, *map(older, capped)), _on_disk(self.paths.usage)
         store = _on_disk(*self.paths.database.parent.glob(f"{self.paths.database.name}*"))
