@@ -5,7 +5,8 @@ from tests.support import sandbox
 
 def test_a_short_soak_lands_everything_and_gives_all_back(private_machine):
     """In a namespace of its own, where it can count all processes."""
-    size = ["--seed=1", "--items=12", "--shifts=2", "--minutes=0", "--fault-every=3", "--keep=2"]
+    # Three shifts: a watcher that was replaced in the first has not opened all its files yet.
+    size = ["--seed=1", "--items=12", "--shifts=3", "--minutes=0", "--fault-every=3", "--keep=2"]
     assert "All 12 items have landed once" in sandbox.output_of("tests.soak", *size)
 
 
