@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from gtd.base.errors import GtdError
 from gtd.base.rundir import RunDir
 from gtd.base.text import count
 from gtd.context import Context
-from gtd.git import origin, repositories, spares, submodules, unsaved, worktrees
+from gtd.git import origin, packing, repositories, spares, submodules, unsaved, worktrees
 from gtd.git.command import Git, GitError
 from gtd.git.landing import Landings
 from gtd.runs import usage
@@ -153,7 +154,26 @@ def prune(context: Context) -> str:
     _prune_locks(context.town, cutoff)
     _prune_sandboxes(context.town, cutoff)
     _prune_spares(context, cutoff)
-    return f"removed {', '.join(removed)}"
+    packed = (f"packed the objects of {rig}" for rig in _pack_objects(context))
+    return "; ".join([f"removed {', '.join(removed)}", *packed])
+
+
+def _pack_objects(context: Context) -> Iterator[str]:
+    """Where agents have repositories of their own, their git never packs the rig's."""
+    town, held = context.town, holds.read(context.town)
+    if _is_disk_low(context):
+        return  # A pack is written before what it replaces is deleted.
+    for rig in rigs.read(town).values():
+        wanted = context.settings.rig(rig.name)
+        is_apart = wanted.sandbox.enabled or wanted.executor != "local"
+        if is_apart and held.rig_state(rig.name) != "docked":
+            with suppress(GitError):  # A broken rig has an alert of its own.
+                if packing.pack_if_due(Git(rig.repo, wanted.git_timeout), context.clock.wall()):
+                    yield rig.name
+
+
+def _is_disk_low(context: Context) -> bool:
+    return shutil.disk_usage(context.town.root).free < context.settings.boot.low_disk
 
 
 def _prune_usage_and_history(context: Context) -> int:
@@ -197,7 +217,7 @@ def _prune_sandboxes(town: Town, cutoff: float) -> None:
 def _prune_spares(context: Context, cutoff: float) -> None:
     """A spare is first moved away, so that no item takes one that is half deleted."""
     town, settings = context.town, context.settings
-    is_low = shutil.disk_usage(town.root).free < settings.boot.low_disk
+    is_low = _is_disk_low(context)
     for rig in rigs.read(town):
         home, wanted = town.worktrees(rig), settings.rig(rig)
         usable = spares.waiting(home, sandboxed=wanted.sandbox.enabled)

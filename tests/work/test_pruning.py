@@ -7,6 +7,8 @@ import time
 
 import pytest
 
+from tests.support.sandboxed import confine
+
 DAY = 86400
 
 
@@ -186,3 +188,51 @@ def test_a_dropped_branch_does_not_come_back_through_a_follower_that_was_pruned(
 
     follower = town.closed(town.sling("commit next", "--after", merged)).id
     assert town.commits(follower) == ["Add next", "Add wanted", "Begin"]
+
+
+def loose_objects(town, number):
+    """Adds so many that no ref reaches, and returns their ids."""
+    files = [town.folder / f"blob-{n}" for n in range(number)]
+    for file in files:
+        file.write_text(file.name)
+    writing = ("-c", "core.fsync=none", "hash-object", "-w")
+    return town.git(town.root / "shop/.repo.git", *writing, *files).split()
+
+
+def count_loose(town):
+    return int(town.git(town.root / "shop/.repo.git", "count-objects").split()[0])
+
+
+def test_a_sandboxed_rigs_objects_are_packed_under_a_running_agent_and_none_is_dropped(town):
+    confine(town).up("shop")
+    item = town.sling("commit a; await go; git fsck --no-dangling && commit b")
+    town.running(item)
+    packs = town.root / "shop/.repo.git/objects/pack"
+    killed, busy = packs / "tmp_pack_killed", packs / "tmp_pack_busy"
+    killed.touch()
+    busy.touch()
+    backdate(killed, 1)
+    loose_objects(town, 900)
+    prune(town)
+    assert count_loose(town) >= 900
+    assert (killed.exists(), busy.exists()) == (False, True)
+
+    unreached = loose_objects(town, 1001)
+    assert "packed the objects of shop" in town.run("dog", "dispatch", "prune", "--wait").stdout
+    assert count_loose(town) == 0
+    town.git(packs.parents[1], "show", "--quiet", *unreached)
+    town.allow("go")
+    assert town.closed(item).outcome == "done"
+    assert town.commits(item)[:2] == ["Add b", "Add a"]
+
+
+@pytest.mark.parametrize("why", ["no sandbox", "low disk", "docked"])
+def test_objects_that_are_left_loose(town, why):
+    confine(town, enabled=why != "no sandbox")
+    town.configure(boot={"low_disk": "1000TiB"} if why == "low disk" else {})
+    town.up("shop")
+    if why == "docked":
+        town.run("rig", "dock", "shop")
+    loose_objects(town, 1001)
+    prune(town)
+    assert count_loose(town) > 1000
