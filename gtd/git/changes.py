@@ -18,6 +18,8 @@ from gtd.git.command import Git, GitError
 from gtd.git.union import IN_PLACE_OF_GITS
 from gtd.town.records import Value
 
+# The trailers by which a commit says that it lands an item, or takes one out again.
+LANDS, REVERTS = "Gtd-Item", "Gtd-Reverts"
 # For commits that only carry a tree to git's merge. The same input gives the same commit.
 _NOBODY = {
     f"GIT_{who}_{part}": value
@@ -135,12 +137,11 @@ def merging(
 
 
 class Committer:
-    """Makes the commits that land: with the user's identity, and signed if they sign."""
+    """Makes the commits that land, in the rig's style."""
 
     def __init__(self, merger: Merger, style: str) -> None:
         self._merger, self._repo, self._style = merger, merger.repo, style
-        signs = self._repo.find("config", "--bool", "commit.gpgSign") == "true"
-        self._signing = ["-S"] if signs else []
+        self._make = repositories.Author(self._repo).commit
 
     def commit(self, onto: str, change: OwnChange, tree: str, message: str, trailer: str) -> str:
         """A descendant of `onto` that has exactly this tree."""
@@ -170,10 +171,6 @@ class Committer:
             tree = step.tree
             tip = self._make(tree, [tip], message, **dict(zip(_AUTHOR, author, strict=True)))
         return tip if tree == wanted and tip != onto else ""
-
-    def _make(self, tree: str, parents: list[str], message: str, **author: str) -> str:
-        options = [*self._signing, *(word for parent in parents for word in ("-p", parent))]
-        return self._repo("commit-tree", *options, tree, stdin=os.fsencode(message), **author)
 
 
 def with_trailer(repo: Git, message: str, trailer: str) -> str:

@@ -1,5 +1,6 @@
 """The branches of a rig's own bare repository: merging them, and where their work begins."""
 
+import os
 import tempfile
 from itertools import takewhile
 from pathlib import Path
@@ -13,6 +14,18 @@ DIFF = ("diff-tree", "-r", "--find-renames", "--ignore-submodules=none")
 
 class ConflictError(GitError):
     pass
+
+
+class Author:
+    """Makes commits with the user's identity, and signed if they sign."""
+
+    def __init__(self, repo: Git) -> None:
+        self._repo = repo
+        self._signing = ["-S"] if repo.find("config", "--bool", "commit.gpgSign") == "true" else []
+
+    def commit(self, tree: str, parents: list[str], message: str, **env: str) -> str:
+        options = [*self._signing, *(word for parent in parents for word in ("-p", parent))]
+        return self._repo("commit-tree", *options, tree, stdin=os.fsencode(message), **env)
 
 
 def base_branch(repo: Git, recorded: str) -> str:
@@ -32,9 +45,8 @@ def branch_heads(repo: Git) -> dict[str, str]:
 
 def merge_commits(repo: Git, commits: dict[str, str]) -> str:
     """One commit that holds all the given ones, which are keyed by a name for messages."""
-    independent = repo("merge-base", "--independent", *commits.values()).split()
-    names = {commit: name for name, commit in commits.items()}
-    merged, *others = [commit for commit in names if commit in independent]
+    names = _independent(repo, commits)
+    merged, *others = names
     so_far = names[merged]
     for other in others:
         outcome = _merge_by_attributes(repo, merged, other)
@@ -46,23 +58,23 @@ def merge_commits(repo: Git, commits: dict[str, str]) -> str:
         if outcome.failure:
             raise GitError(f"git merge-tree (git 2.38 or later) {outcome.complaint}")
         so_far = f"{so_far} and {names[other]}"
-        merged = _commit(repo, tree, [merged, other], f"Merge {so_far}")
+        merged = Author(repo).commit(tree, [merged, other], f"Merge {so_far}\n")
     return merged
 
 
 def merge_as(repo: Git, commits: dict[str, str], tree: str) -> str:
     """Like `merge_commits`, for a caller that has worked out the files."""
+    names = _independent(repo, commits)
+    first, *others = names
+    if not others and repo("rev-parse", f"{first}^{{tree}}") == tree:
+        return first  # There is nothing to merge.
+    return Author(repo).commit(tree, list(names), f"Merge {' and '.join(names.values())}\n")
+
+
+def _independent(repo: Git, commits: dict[str, str]) -> dict[str, str]:
+    """The commits that none of the others holds, each with its name."""
     independent = repo("merge-base", "--independent", *commits.values()).split()
-    names = {commit: name for name, commit in commits.items() if commit in independent}
-    if len(names) == 1 and repo("rev-parse", f"{independent[0]}^{{tree}}") == tree:
-        return independent[0]  # There is nothing to merge.
-    return _commit(repo, tree, list(names), f"Merge {' and '.join(names.values())}")
-
-
-def _commit(repo: Git, tree: str, parents: list[str], message: str) -> str:
-    signed = ["-S"] if repo.find("config", "--bool", "commit.gpgSign") == "true" else []
-    options = [word for parent in parents for word in ("-p", parent)]
-    return repo("commit-tree", *signed, tree, *options, "-m", message)
+    return {commit: name for name, commit in commits.items() if commit in independent}
 
 
 def _merge_by_attributes(repo: Git, ours: str, theirs: str) -> Outcome:

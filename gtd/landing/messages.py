@@ -14,7 +14,7 @@ _MOST_LISTED = 20
 
 
 def trailer(item_id: str) -> str:
-    return f"Gtd-Item: {item_id}"
+    return f"{changes.LANDS}: {item_id}"
 
 
 def items_named(repo: Git, commit: str) -> list[str]:
@@ -59,4 +59,4 @@ def choices(repo: Git, item: Item, change: OwnChange, style: str) -> tuple[str, 
 def of_revert(item: Item) -> tuple[str, ...]:
     title = title_of(item) or item.id
     subjects = (f'Revert "{title}"', f"revert: {title[:1].lower()}{title[1:]}")
-    return tuple(f"{subject}\n\nGtd-Reverts: {item.id}\n" for subject in subjects)
+    return tuple(f"{subject}\n\n{changes.REVERTS}: {item.id}\n" for subject in subjects)

@@ -112,7 +112,7 @@ def files_with(
 
 def _has_just_landed(repo: Git, base: str, one: Ancestor) -> bool:
     """Whether the item has landed since the store was read, by the trailers in the base."""
-    trailers = "--format=%(trailers:key=Gtd-Item,key=Gtd-Reverts)"
+    trailers = f"--format=%(trailers:key={changes.LANDS},key={changes.REVERTS})"
     lines = repo("log", trailers, f"{one.start}..{base}", "--").splitlines()
     newest = next((line for line in lines if line.endswith(f": {one.item}")), "")
-    return newest.startswith("Gtd-Item")
+    return newest.startswith(changes.LANDS)

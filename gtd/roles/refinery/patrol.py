@@ -121,18 +121,21 @@ class _Patrol:
             ](jobs)
 
     def _not_held(self, jobs: list[Job], former: tuple[str, ...]) -> list[Job]:
-        settings, repo, free = self._settings, self._lander.repo, []
-        before, now = self._memory.holds.get(self._rig.base, {}), dict[object, str]()
+        """A reason is worked out once, and remembered while all that it depends on stays."""
+        settings, repo = self._settings, self._lander.repo
+        known, reasons = self._memory.holds.get(self._rig.base, {}), dict[object, str]()
+        free = []
         for job in jobs:
-            is_there = job.item.on_branch
-            key = (job.change, settings.review, settings.protected, is_there, former)
-            if key not in before:
-                before[key] = approval.reason_to_hold(
-                    repo, job.change, settings, former, has_landed=is_there
+            has_landed = job.item.on_branch
+            key = (job.change, settings.review, settings.protected, has_landed, former)
+            if key not in known:
+                known[key] = approval.reason_to_hold(
+                    repo, job.change, settings, former, has_landed=has_landed
                 )
-            now[key] = before[key]
-            free += [job] if self._may_land(job, now[key]) else []
-        self._memory.holds[self._rig.base] = now
+            reasons[key] = known[key]
+            if self._may_land(job, reasons[key]):
+                free.append(job)
+        self._memory.holds[self._rig.base] = reasons
         return free
 
     def _may_land(self, job: Job, to_hold: str) -> bool:
