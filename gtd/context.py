@@ -156,10 +156,13 @@ def fleet_from_files(context: Context, unreadable: list[Exception] | None = None
     return Fleet(clock.now, wall, agents, active_at=clock.active_at, search_path=search_path)
 
 
-def look_at_fleet(context: Context) -> Fleet:
-    """The fleet as the daemon sees it. With no daemon it comes from files, and has no `pid`."""
+def look_at_fleet(context: Context, rig: str | None = None) -> Fleet:
+    """The fleet as the daemon sees it. With no daemon it comes from files, and has no `pid`.
+
+    With a rig, the agents of the others may be left out.
+    """
     try:
-        return context.daemon.fleet()
+        return context.daemon.fleet(rig)
     except DaemonDownError:
         return fleet_from_files(context)
 

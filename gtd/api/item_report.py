@@ -130,15 +130,17 @@ class ItemReport(Value, frozen=True):
 
 
 class ItemReporter:
-    """Makes the reports of any number of items from one reading of the town."""
+    """Makes the reports of any number of items from one reading of the town, or of their rig."""
 
-    def __init__(self, context: Context, fleet: Fleet | None = None) -> None:
-        self._readiness = Readiness(work := context.store.work())
+    def __init__(
+        self, context: Context, fleet: Fleet | None = None, *, rig: str | None = None
+    ) -> None:
+        self._readiness = Readiness(work := context.store.work(rig))
         timers = sorted((g for g in work.gates if g.kind == "timer"), key=lambda g: g.due_at)
         self._start_times = {blocked: gate.due_at for gate in timers for blocked in gate.blocks}
-        self._queued = {entry.item for entry in context.store.queue()}
+        self._queued = {entry.item for entry in context.store.queue(rig)}
         self._phases = history.Phases(context, self._queued)
-        self._fleet = fleet or look_at_fleet(context)
+        self._fleet = fleet or look_at_fleet(context, rig)
         self._holds = sessions.read_holds(context)
         self._rigs = rigs.read(context.town)
         self._context, self._outdated = context, dict[str, tuple[str, ...]]()
@@ -279,3 +281,7 @@ class ItemReporter:
         if item.status == "hooked" or item.id in waits:
             return waits.get(item.id, "")
         return f"queued: {waits['']}" if "" in waits else "queued"
+
+
+def report_of(context: Context, item: Item) -> ItemReport:
+    return ItemReporter(context, rig=item.rig).report(item)

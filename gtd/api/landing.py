@@ -360,7 +360,7 @@ def tree_sent_back(repo: Git, item: Item) -> str:
 
 def refinery(context: Context, rig: Rig) -> RefineryReport:
     address, settings = addresses.refinery(rig.name), context.settings.rig(rig.name)
-    fleet, held = look_at_fleet(context), holds.read(context.town)
+    fleet, held = look_at_fleet(context, rig.name), holds.read(context.town)
     agent = fleet.agents.get(address)
     patrols = agent.run.patrols if agent and agent.live else None
     queued = (item for _, item in integration.queued_items(context, rig.name))
@@ -371,7 +371,7 @@ def refinery(context: Context, rig: Rig) -> RefineryReport:
         target={"off": None, "branch": settings.land_branch}.get(settings.land, rig.base),
         paused=address in held.stopped,
         doing=patrols.waits.get("") if patrols else None,
-        items=ItemReporter(context).reports(queued),
+        items=ItemReporter(context, fleet, rig=rig.name).reports(queued),
     )
 
 

@@ -25,6 +25,7 @@ from gtd.town.units import epoch_of
 
 _POLL = 0.1
 _LONGEST_LINE = 1024 * 1024
+_RECENT = 32 * 1024
 Entry = TypeVar("Entry")
 
 
@@ -98,6 +99,11 @@ def events(
     def read(_: Path, line: bytes) -> list[Event]:
         return list(filter(is_wanted, parse_events(line)))
 
+    if last and not follow:
+        # The end of the log is mostly enough. Its first line may be cut.
+        recent = files.read_capped(town.events, _RECENT).partition(b"\n")[2]
+        if len(found := read(town.events, recent)) >= last:
+            return iter(found[-last:])
     return _tail(lambda: town.events, read, last, follow=follow)
 
 

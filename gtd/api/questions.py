@@ -2,7 +2,7 @@
 
 import re
 
-from gtd.api.item_report import ItemReport, ItemReporter, QuestionReport, question_report
+from gtd.api.item_report import ItemReport, QuestionReport, question_report, report_of
 from gtd.context import Context
 from gtd.work import items, questions
 
@@ -19,4 +19,4 @@ def answer(context: Context, name: str, text: str) -> ItemReport:
     item = items.get(context, one[1] if one else name)
     answered = questions.answer(context, item, text, item.id + one[2].lower() if one else "")
     items.await_dispatch(context, answered)
-    return ItemReporter(context).report(items.get(context, item.id))
+    return report_of(context, items.get(context, item.id))

@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec.structs import asdict, replace
 
-from gtd.api.item_report import ItemReport, ItemReporter
+from gtd.api.item_report import ItemReport, ItemReporter, report_of
 from gtd.api.usage import ModelTokens, by_model
 from gtd.base.errors import DaemonDownError, RefusedError, UsageError
 from gtd.context import Context, settings_outdated
@@ -95,12 +95,13 @@ def list_items(
     found = context.store.items(rig, closed_since=cutoff)
     if not found:
         damage.refuse_lost_store(context)
-    return ItemReporter(context).reports(item for item in found if status in (None, item.status))
+    wanted = (item for item in found if status in (None, item.status))
+    return ItemReporter(context, rig=rig).reports(wanted)
 
 
 def details(context: Context, item_id: str, reporter: ItemReporter | None = None) -> ItemDetails:
     item = items.get(context, item_id)
-    reporter = reporter or ItemReporter(context)
+    reporter = reporter or ItemReporter(context, rig=item.rig)
     report = reporter.report(item)
     in_doubt = (
         report.phase == "landed" and not item.on_branch and reporter.holds_dropped_commits(item)
@@ -123,7 +124,7 @@ def moves(context: Context, item_id: str) -> list[history.Move]:
 def diff(context: Context, item_id: str, *, stat: bool) -> tuple[ItemDiff, bytes]:
     """What the item's own commits change: as a report, and as the bytes that git gave."""
     item = items.get(context, item_id)
-    whole = ItemReporter(context).report(item).on_dropped_base
+    whole = report_of(context, item).on_dropped_base
     patch = queue.diff_of(context, item, stat=stat, whole=whole)
     text = patch.decode(errors="replace")
     return ItemDiff(item.id, item.branch, text, item.turned_down, whole), patch
@@ -143,7 +144,7 @@ def add(
     item = items.add(context, rig, text, steps=steps, after=after, options=options)
     if delay is not None:
         items.add_gate(context, "timer", [item.id], delay=delay)
-    return ItemReporter(context).report(item)
+    return report_of(context, item)
 
 
 def sling_new(
@@ -176,12 +177,12 @@ def sling_attempts(
 ) -> ItemReport:
     item = attempts.add(context, rig, text, number, after=after, options=options, delay=delay)
     context.daemon.hint(Look(addresses.witness(rig)))
-    return ItemReporter(context).report(item)
+    return report_of(context, item)
 
 
 def pick(context: Context, attempt_id: str) -> ItemReport:
     """Returns the item whose attempt it is."""
-    return ItemReporter(context).report(attempts.pick(context, items.get(context, attempt_id)))
+    return report_of(context, attempts.pick(context, items.get(context, attempt_id)))
 
 
 def sling_existing(
@@ -219,13 +220,13 @@ def edit(context: Context, item_id: str, change: editing.Edit) -> ItemReport:
             raise UsageError(problem)
     for each in concerned:
         editing.apply(context, each, change)
-    return ItemReporter(context).report(items.get(context, item.id))
+    return report_of(context, items.get(context, item.id))
 
 
 def move(context: Context, item_id: str, other_id: str, *, behind: bool) -> ItemReport:
     item = items.get(context, item_id)
     ordering.move(context, item, items.get(context, other_id), behind=behind)
-    return ItemReporter(context).report(items.get(context, item.id))
+    return report_of(context, items.get(context, item.id))
 
 
 def require_round(context: Context, item_id: str, shown: int) -> str:
@@ -295,7 +296,7 @@ def sent_back_with(context: Context, item_id: str) -> list[str]:
 
 def _await_dispatch(context: Context, item: Item) -> ItemReport:
     items.await_dispatch(context, item)
-    return ItemReporter(context).report(items.get(context, item.id))
+    return report_of(context, items.get(context, item.id))
 
 
 def warnings_about(item: ItemReport) -> list[str]:
@@ -347,7 +348,7 @@ def end(
         if item.id in other.after and other.id != item.attempt_of
     ]
     return ItemEnded(
-        item=ItemReporter(context).report(item),
+        item=report_of(context, item),
         has_branch=bool(item.prepared),
         only_in_worktree=queue.left_in_worktree(context, item),
         holds_back=following if outcome == "cancelled" else [],
@@ -355,11 +356,13 @@ def end(
 
 
 def merge_queue(context: Context, rig: str | None) -> list[QueuedItem]:
-    reporter, store = ItemReporter(context), context.store
-    entries = store.queue(rig)
+    store = context.store
+    if not (entries := store.queue(rig)):
+        return []
+    reporter = ItemReporter(context, rig=rig)
     # An item is closed just after it is queued, so one reading finds nearly all of them.
-    since = min((entry.queued_at for entry in entries), default="")
-    recent = {item.id: item for item in store.items(rig, closed_since=since)} if entries else {}
+    since = min(entry.queued_at for entry in entries)
+    recent = {item.id: item for item in store.items(rig, closed_since=since)}
     # The rig may have been given another base since.
     bases = {name: r.base for name, r in rigs.read(context.town).items() if r.is_ours}
     found = []

@@ -21,14 +21,21 @@ _MARGIN = 1.5
 _ONE_THING = (
     *("work show r0-1", "work history r0-1", "work diff r0-1", "work edit r0-9 --priority 1"),
     *("peek r0/witness", "rig status r0", "refinery status r0", "sling r0 Task", "mail inbox"),
-    *("queue list", "question list", "gate list", "escalation list", "dog list", "daemon status"),
+    *(
+        "queue list",
+        "question list r0",
+        "gate list",
+        "escalation list",
+        "dog list",
+        "daemon status",
+    ),
     *("deacon status", "events -n 20"),
 )
 _WHOLE_TOWN = (
     *("status", "work list", "rig list", "polecat list", "events", "config show", "report"),
     *("usage", "metrics", "doctor", "boot triage --dry-run", "deacon patrol"),
-    # These search the event log, or the runs that are kept.
-    *("why r0-1", "why r0/witness", "events r0-1", "logs r0-1"),
+    # These search the event log, the runs that are kept, or the unfinished items.
+    *("why r0-1", "why r0/witness", "events r0-1", "logs r0-1", "question list"),
 )
 
 

@@ -4,6 +4,10 @@ import signal
 import time
 from contextlib import closing
 
+from gtd.base.clock import SYSTEM_CLOCK
+from gtd.base.files import older
+from gtd.context import current_settings
+from gtd.town.events import Events
 from gtd.town.units import epoch_of
 from tests.support.claude import real_claude
 from tests.support.screen import Pty
@@ -19,6 +23,20 @@ def test_peek_prints_the_screen_as_it_is_drawn(town):
     drawing = r"printf 'old\033[2J\033[Hloading\r\033[Kcart\n\033[5C\033[31mtotal\n'; lurk never"
     town.up("shop").running(town.sling(drawing))
     wait_for(lambda: town.run("peek", ADA).stdout == "cart\n     total\n", "the drawing")
+
+
+def test_the_last_events_are_the_same_however_far_back_they_lie(town):
+    town.configure(logs={"events": "200KiB"})
+    town.run("init")
+    events = Events(town.paths, current_settings(town.paths), SYSTEM_CLOCK)
+    for number in range(1500):
+        events.emit("nudged" if number % 100 else "started", ADA, f"number {number}")
+    assert older(town.paths.events).exists()
+    for options in ((), ("--type", "started")):
+        everything = town.run("events", *options).stdout.splitlines()
+        for last in (1, 10, 700, 5000):
+            shown = town.run("events", *options, "-n", str(last)).stdout.splitlines()
+            assert shown == everything[-last:]
 
 
 def test_logs_follows_an_address_into_its_next_run(town):
