@@ -28,6 +28,7 @@ class Ancestor(Value, frozen=True):
     # The commit with which it has landed, and the size of its work then.
     commit: str = ""
     change: Change | None = None
+    round: int = 1
 
 
 def of(store: Store, followed: list[Item]) -> list[Ancestor]:
@@ -51,12 +52,19 @@ def of(store: Store, followed: list[Item]) -> list[Ancestor]:
         items = [found[one] for one in order.static_order() if one in found and one in wanted]
     except CycleError:
         return []
-    ancestors = [
-        Ancestor(item.id, item.start, item.branch, item.phase == "landed", item.landed, item.change)
-        for item in items
-        if item.start and item.shares_base_with(followed[0])
-    ]
+    items = [item for item in items if item.shares_base_with(followed[0])]
+    # Without its start, an item's own work cannot be told from what it is built on.
+    if any(item.branch and not item.start and item.phase != "landed" for item in items):
+        return []
+    ancestors = [_ancestor(item) for item in items if item.start]
     return ancestors if len(ancestors) <= _MOST else []
+
+
+def _ancestor(item: Item) -> Ancestor:
+    has_landed = item.phase == "landed"
+    return Ancestor(
+        item.id, item.start, item.branch, has_landed, item.landed, item.change, item.round
+    )
 
 
 def has_copies(repo: Git, base: str, landed: Collection[str], ancestors: list[Ancestor]) -> bool:
@@ -112,6 +120,8 @@ def files_with(
 
 def _has_just_landed(repo: Git, base: str, one: Ancestor) -> bool:
     """Whether the item has landed since the store was read, by the trailers in the base."""
+    if one.round > 1:
+        return False  # A trailer may be that of an earlier round.
     trailers = f"--format=%(trailers:key={changes.LANDS},key={changes.REVERTS})"
     lines = repo("log", trailers, f"{one.start}..{base}", "--").splitlines()
     newest = next((line for line in lines if line.endswith(f": {one.item}")), "")

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from gtd.api import landing
-from gtd.work import lineage
+from gtd.work import items, lineage
 from tests.support.landing import Yard
 
 pytestmark = pytest.mark.slow
@@ -125,3 +125,24 @@ def test_the_work_of_an_item_whose_start_is_unknown_is_not_left_out(bench):
     after = [yard.finish(adopted="1"), yard.finish(other="1")]
     yard.context().store.update(yard.item(after[0]), start="")
     assert (yard.worktree(yard.begin(after=after, more="1")) / "adopted").exists()
+
+
+def test_work_of_unknown_start_is_kept_beneath_a_followed_item_too(bench):
+    yard = Yard(bench, land="base")
+    adopted = yard.finish(adopted="1")
+    after = [yard.finish(after=[adopted], above="1"), yard.finish(other="1")]
+    yard.context().store.update(yard.item(adopted), start="")
+    assert (yard.worktree(yard.begin(after=after, more="1")) / "adopted").exists()
+
+
+def test_the_second_round_of_an_item_does_not_count_as_landed_with_the_first(bench):
+    yard = Yard(bench, land="base", land_style="rebase")
+    yard.finish(earlier="1")
+    first = yard.begin(a="1")
+    bench.commit(yard.worktree(first), b="1")
+    yard.enqueue(first)
+    yard.refine()
+    items.reopen(yard.context(), yard.item(first), "More")
+    bench.commit(bench.prepare(first), again="1")
+    after = [yard.enqueue(first), yard.finish(other="1")]
+    assert (yard.worktree(yard.begin(after=after, more="1")) / "again").exists()
