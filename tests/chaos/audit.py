@@ -94,9 +94,20 @@ def only_victims_lost_runs(storm):
     by_itself = {entry.run for entry in entries if entry.what in ("quit", "done")}
     late = {e.get("run") for e in events if e["type"] == "keeper_silent"}
     ends = {e["run"]: e for e in events if e["type"] == "ended"}
-    for run in sorted(began - by_itself - storm.striker.runs_hit - late):
+    for run in sorted(began - by_itself - storm.striker.runs_hit - late - _redone(events)):
         if run in ends and ends[run]["cause"] not in ("done", "stalled", "zombie"):
             yield f"run {run} of {ends[run]['agent']} was not hit, but {ends[run]['reason']}"
+
+
+def _redone(events):
+    """The runs during which work that they were built on was sent back to its agent."""
+    latest, runs = {}, set()
+    for event in events:
+        if event["type"] == "started":
+            latest[event.get("item")] = event["run"]
+        elif event["type"] == "reopened" and event["reason"].startswith("it is built on"):
+            runs.add(latest.get(event["item"]))
+    return runs
 
 
 def daemon_is_flat(storm):
