@@ -154,26 +154,24 @@ def prune(context: Context) -> str:
     _prune_locks(context.town, cutoff)
     _prune_sandboxes(context.town, cutoff)
     _prune_spares(context, cutoff)
-    packed = (f"packed the objects of {rig}" for rig in _pack_objects(context))
-    return "; ".join([f"removed {', '.join(removed)}", *packed])
+    return "; ".join([f"removed {', '.join(removed)}", *_pack_objects(context)])
 
 
 def _pack_objects(context: Context) -> Iterator[str]:
     """Where agents have repositories of their own, their git never packs the rig's."""
     town, held = context.town, holds.read(context.town)
-    if _is_disk_low(context):
-        return  # A pack is written before what it replaces is deleted.
     for rig in rigs.read(town).values():
         wanted = context.settings.rig(rig.name)
         is_apart = wanted.sandbox.enabled or wanted.executor != "local"
         if is_apart and held.rig_state(rig.name) != "docked":
-            with suppress(GitError):  # A broken rig has an alert of its own.
-                if packing.pack_if_due(Git(rig.repo, wanted.git_timeout), context.clock.wall()):
-                    yield rig.name
-
-
-def _is_disk_low(context: Context) -> bool:
-    return shutil.disk_usage(context.town.root).free < context.settings.boot.low_disk
+            repo = Git(rig.repo, wanted.git_timeout)
+            try:
+                packing.remove_leftovers(repo, context.clock.wall())
+                if packing.is_due(repo, context.settings.boot.low_disk):
+                    packing.pack(repo)
+                    yield f"packed the objects of {rig.name}"
+            except GitError as error:
+                yield f"could not pack the objects of {rig.name}: {error}"
 
 
 def _prune_usage_and_history(context: Context) -> int:
@@ -217,7 +215,7 @@ def _prune_sandboxes(town: Town, cutoff: float) -> None:
 def _prune_spares(context: Context, cutoff: float) -> None:
     """A spare is first moved away, so that no item takes one that is half deleted."""
     town, settings = context.town, context.settings
-    is_low = _is_disk_low(context)
+    is_low = shutil.disk_usage(town.root).free < settings.boot.low_disk
     for rig in rigs.read(town):
         home, wanted = town.worktrees(rig), settings.rig(rig)
         usable = spares.waiting(home, sandboxed=wanted.sandbox.enabled)

@@ -234,5 +234,16 @@ def test_objects_that_are_left_loose(town, why):
     if why == "docked":
         town.run("rig", "dock", "shop")
     loose_objects(town, 1001)
+    (killed := town.root / "shop/.repo.git/objects/pack/tmp_pack_killed").touch()
+    backdate(killed, 1)
     prune(town)
     assert count_loose(town) > 1000
+    assert killed.exists() == (why != "low disk")
+
+
+def test_a_rig_that_cannot_be_packed_is_named(town):
+    confine(town).up("shop")
+    loose_objects(town, 1001)
+    town.git(town.root / "shop/.repo.git", "config", "pack.threads", "many")
+    said = town.run("dog", "dispatch", "prune", "--wait").stdout
+    assert "could not pack the objects of shop: git repack" in said
