@@ -92,6 +92,8 @@ def _by_gtd(town, history, faults):
     (town.marks / "agent").write_text(_AGENT.format(seconds=WORKING_TIME))
     confine(town).configure(
         limits={"polecats": AGENTS},
+        # A 60th of the defaults, as 10 s is of a real task. Else these kills are a crash loop.
+        restart={"backoff": "500ms", "backoff_max": "10s"},
         rigs={"shop": {"verify": ["sh", "-c", _VERIFY], "land": "base"}},
     )
     town.run("init")
@@ -112,7 +114,7 @@ def _by_gtd(town, history, faults):
             next_fault += _FAULT_EVERY
             with suppress(psutil.Error):
                 psutil.Process(dice.choice(town.processes()).pid).kill()
-            town.run("up", code=None)  # As a service manager would.
+            town.run("daemon", "start", code=None)  # As a service manager would.
     log = town.git(source, "log", "--format=%ct", f"{history.start}..HEAD").split()
     if len(log) == ITEMS:
         assert town.git(source, "rev-parse", "HEAD^{tree}") == history.tree
