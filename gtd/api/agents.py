@@ -68,8 +68,9 @@ def polecats(context: Context, rig: str | None) -> list[AgentReport]:
 
 def find(context: Context, address: str) -> Agent | None:
     """The agent's record; None if it has never run. Raises if there is no such agent."""
-    agent, role = look_at_fleet(context).agents.get(address), addresses.role_of(address)
-    if agent is None and (rig := addresses.rig_of(address)):
+    rig, role = addresses.rig_of(address), addresses.role_of(address)
+    agent = look_at_fleet(context, rig or None).agents.get(address)
+    if agent is None and rig:
         rigs.get(context.town, rig)
     if agent is None and role == "polecat":
         raise UsageError(f"there is no polecat {address}. See: gtctl polecat list")
