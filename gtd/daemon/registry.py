@@ -194,6 +194,7 @@ class RunRegistry:
             a.address: a for a in agents.values() if a.live and a.role == "polecat"
         }
         self.active_at = 0.0
+        self._on_workers_at: dict[str, float] = {}
         self.keepers = context.executor.supervise(context.settings, loop, children, self)
         self.nudges = NudgeQueue(lambda: self.context.events, self.keepers.send, tell)
         self.proxy = ProxyWatch(loop, children, lambda: self.context, self._has_sandboxed_run)
@@ -317,7 +318,17 @@ class RunRegistry:
         reset_known = old.limited_until != new.limited_until
         return circling or turn_passed or reset_known or bool(capped and has_spent)
 
+    def on_workers_at(self) -> dict[str, float]:
+        for agent in self.live_polecats.values():
+            self._note_worker(agent)
+        return self._on_workers_at
+
+    def _note_worker(self, agent: Agent) -> None:
+        if agent.run.place and agent.run.is_in_touch:
+            self._on_workers_at[agent.rig] = self._loop.now
+
     def on_place(self, agent: Agent, place: Place) -> None:
+        self._note_worker(agent)
         run = agent.run
         before, run.place = run.place or Place(), place
         if place == before:
@@ -340,6 +351,7 @@ class RunRegistry:
         run = agent.run
         now, wall = self._loop.now, self.context.clock.wall()
         end = end_of(run, exit_record, now, wall, witnessed=witnessed)
+        self._note_worker(agent)
         conclude(agent, end)
         self.nudges.drop_all(agent)
         self._wake(addresses.watcher_of(agent.address), 0.0)

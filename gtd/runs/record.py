@@ -274,6 +274,8 @@ class Fleet(Value, frozen=True):
     next_tick: float = 0.0
     # When a polecat last ran.
     active_at: Moment = 0.0
+    # By rig, for the whole town: when one of its polecats was last at work on a worker.
+    on_workers_at: dict[str, Moment] = {}
     slots_used: int = 0
     shares: tuple[Share, ...] = ()
     # The usage limits and outages that agents, in any rig, have hit; and the cause of the first.

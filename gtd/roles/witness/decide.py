@@ -1,5 +1,7 @@
 """The Witness's rules. Pure: a snapshot and settings in, a plan out."""
 
+import math
+
 from gtd.alerts.incidents import Alert, Severity
 from gtd.roles import findings, running
 from gtd.roles.plans import Action, Plan
@@ -231,13 +233,23 @@ class _Decision:
         state = health.of_live(agent, self._now, self._settings)
         if self._settings.rig(rig).executor != "nomad":
             self.plan.stop(agent, "obsolete", "its rig no longer uses the cluster")
-        elif self.plan.is_due(state.since + self._settings.witness.stall, self._now):
-            # A cluster that is merely full of our own work needs nobody.
-            is_stuck = not any(a.live and a.run.place and a.run.is_in_touch for a in self._polecats)
-            if is_stuck and all(alert.key != key for alert in self.plan.alerts):
-                reason = f"no worker takes the polecats of {rig}: {state.cause}"
-                fix = "gtctl cluster status"
-                self.plan.alerts.append(Alert(key, "high", reason, fix, agent.address))
+            return
+        since = max(state.since, self._last_on_a_worker())
+        is_stuck = self.plan.is_due(since + self._settings.witness.stall, self._now)
+        if is_stuck and all(alert.key != key for alert in self.plan.alerts):
+            reason = f"no worker takes the polecats of {rig}: {state.cause}"
+            fix = "gtctl cluster status"
+            self.plan.alerts.append(Alert(key, "high", reason, fix, agent.address))
+
+    def _last_on_a_worker(self) -> float:
+        """A cluster that is merely full needs nobody. So each rig that asks the same counts."""
+
+        def asks(rig: str) -> object:
+            nomad = self._settings.rig(rig).nomad
+            return nomad.cpu, nomad.memory, nomad.constraints, nomad.pool
+
+        times, ours = self._seen.fleet.on_workers_at, asks(self._seen.rig)
+        return max((at for rig, at in times.items() if asks(rig) == ours), default=-math.inf)
 
     def _hands_over(self, item: Item, agent: Agent) -> bool:
         """Whether a live agent's limit makes it give way. The item changes hands first."""

@@ -800,9 +800,9 @@ def test_work_that_has_begun_goes_before_any_other_rigs():
     assert patrol([hooked()], town={"slots_used": 32}).claim == Claim(0, (BEGUN,))
 
 
-def cluster(local=0):
+def cluster(local=0, more=""):
     nomad = f'[nomad]\nadvertise = "laptop:7718"\nlocal = {local}'
-    return configured(f'{nomad}\n[rigs.shop]\nexecutor = "nomad"')
+    return configured(f'{nomad}\n[rigs.shop]\nexecutor = "nomad"\n{more}')
 
 
 @pytest.mark.parametrize(
@@ -837,18 +837,29 @@ def test_a_workers_polecat_needs_no_memory_here_and_is_not_judged_out_of_touch()
 
 
 @pytest.mark.parametrize(
-    ("waited", "other", "told"),
+    ("waited", "last_on_workers", "blog_asks", "told"),
     [
-        (15 * MIN - JUST, polecat(BOB, "shop-2"), 0),
-        (15 * MIN, polecat(BOB, "shop-2"), 1),
-        (15 * MIN, polecat(BOB, "shop-2", place=Place(), quiet=HOUR), 1),
-        (15 * MIN, ended(polecat(BOB, "shop-2", place=Place("running"))), 1),
-        (15 * MIN, polecat(BOB, "shop-2", place=Place("running")), 0),
+        (15 * MIN - JUST, {}, "", 0),
+        (15 * MIN, {}, "", 1),
+        (15 * MIN - JUST, {"shop": HOUR}, "", 0),
+        (HOUR, {"shop": 0}, "", 0),
+        (HOUR, {"shop": 15 * MIN - JUST}, "", 0),
+        (HOUR, {"shop": 15 * MIN}, "", 1),
+        (HOUR, {"shop": HOUR, "blog": 0}, 'lease = "9m"', 0),
+        (HOUR, {"blog": 0}, "cpu = 77", 1),
+        (HOUR, {"blog": 0}, 'memory = "77MiB"', 1),
+        (HOUR, {"blog": 0}, 'pool = "small"', 1),
+        (HOUR, {"blog": 0}, 'constraints = ["attr.cpu.arch = arm64"]', 1),
     ],
 )
-def test_a_cluster_that_takes_none_of_our_work_is_one_alert(waited, other, told):
-    items, waiting = [hooked(), hooked("shop-2", BOB)], polecat(place=Place(), quiet=waited)
-    assert alerts(patrol(items, waiting, other, settings=cluster())) == ["queued:shop"] * told
+def test_a_cluster_that_takes_none_of_our_work_is_one_alert(
+    waited, last_on_workers, blog_asks, told
+):
+    items = [hooked(), hooked("shop-2", BOB)]
+    waiting = [polecat(*who, place=Place(), quiet=waited) for who in ((), (BOB, "shop-2"))]
+    town = {"on_workers_at": {rig: NOW - ago for rig, ago in last_on_workers.items()}}
+    settings = cluster(more=f"[rigs.blog.nomad]\n{blog_asks}")
+    assert alerts(patrol(items, *waiting, settings=settings, town=town)) == ["queued:shop"] * told
 
 
 def test_a_retired_polecat_is_no_longer_watched():
