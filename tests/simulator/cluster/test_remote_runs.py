@@ -86,6 +86,14 @@ def test_an_item_gets_through(scene, causes, outcome, has_side_branch):
     assert play(scene) == (causes, outcome, has_side_branch)
 
 
+def test_work_that_waits_its_turn_on_a_full_cluster_raises_no_alert():
+    with Town(config=_CONFIG, machines=1, slots=1) as town:
+        for _ in range(3):
+            town.sling(5 * MIN)
+        town.run_until(lambda: town.counts["closed"] == 3)
+        assert town.events("incident") == []
+
+
 def test_the_large_scene_passes_at_a_small_size(capsys):
     counts = large.run(seed=0, agents=8, machines=4)
     assert counts["closed"] == 8 and counts["placed"] > 8 and counts["work_kept"]
