@@ -34,6 +34,7 @@ from tests.simulator.machine import Process, current_process
 
 _PLENTY = 1024**4
 _BACKLOG = 64
+_WAITING = ("wait_until", "sleep", "monotonic")
 
 
 class SimulatedContext(Context):
@@ -350,7 +351,7 @@ def replace_host(town):
         (shutil, "disk_usage", lambda _: SimpleNamespace(free=_PLENTY)),
         (os, "urandom", Random(town.seed).randbytes),
         # For code that has no context: locks, and the dates in holds and in the town's own files.
-        (SYSTEM_CLOCK, "wait_until", town.clock.wait_until),
+        *((SYSTEM_CLOCK, name, getattr(town.clock, name)) for name in _WAITING),
         (time, "time", town.clock.wall),
         (watcher, "say", lambda _: None),
         (refinery, "say", lambda _: None),
