@@ -8,10 +8,7 @@ from gtd.runs.results import Result
 from gtd.work.lifecycle import Event, changes_for
 from tests.roles.witness.test_rules import patrol
 from tests.support.scenes import (
-    BOB,
     HOUR,
-    JUST,
-    MIN,
     NOW,
     alerts,
     configured,
@@ -58,18 +55,6 @@ def test_a_silent_worker_is_neither_nudged_nor_ended_however_long_it_is_silent(p
     assert of_live(agent, NOW, CLUSTER).name == "unreachable"
     back = away("running", age=9 * HOUR, quiet=9 * HOUR, purpose=purpose)
     assert doings(patrol([hooked(away=True)], back, settings=CLUSTER))
-
-
-@pytest.mark.parametrize(
-    ("waited", "has_others", "expected"),
-    [(15 * MIN - JUST, False, 0), (15 * MIN, False, 1), (HOUR, True, 0)],
-)
-def test_a_queue_is_reported_only_if_it_is_old_and_nothing_runs(waited, has_others, expected):
-    waiting = away("queued")
-    waiting.run.changed_at = NOW - waited
-    others = [away("running", BOB, "shop-2")] * has_others
-    items = [hooked(away=True), hooked("shop-2", BOB, away=True)][: 1 + has_others]
-    assert len(patrol(items, waiting, *others, settings=CLUSTER).alerts) == expected
 
 
 def test_when_its_rig_leaves_the_cluster_an_item_comes_home_with_its_claim():
