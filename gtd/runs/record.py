@@ -82,6 +82,10 @@ class Exit(Value, frozen=True):
     reason: str = ""
 
 
+# In a queued run's reason if a worker would take it, but is full.
+USED_UP = "is used up"
+
+
 class Place(Value, frozen=True):
     """Where a run on another machine is. `reason` says why it is not at work there."""
 

@@ -9,7 +9,7 @@ from gtd.roles.witness import spending
 from gtd.roles.witness.capacity import Capacity
 from gtd.roles.witness.snapshot import Snapshot
 from gtd.runs import admission, backoff, health
-from gtd.runs.record import Agent, Limit
+from gtd.runs.record import USED_UP, Agent, Limit
 from gtd.runtimes.contract import provider_of
 from gtd.store.model import Item, ItemChanges, Phase, Work
 from gtd.town import addresses
@@ -234,19 +234,19 @@ class _Decision:
         if self._settings.rig(rig).executor != "nomad":
             self.plan.stop(agent, "obsolete", "its rig no longer uses the cluster")
             return
-        since = max(state.since, self._last_on_a_worker())
+        since = max(state.since, self._last_on_a_worker(is_full=USED_UP in state.cause))
         is_stuck = self.plan.is_due(since + self._settings.witness.stall, self._now)
         if is_stuck and all(alert.key != key for alert in self.plan.alerts):
             reason = f"no worker takes the polecats of {rig}: {state.cause}"
             fix = "gtctl cluster status"
             self.plan.alerts.append(Alert(key, "high", reason, fix, agent.address))
 
-    def _last_on_a_worker(self) -> float:
-        """A cluster that is merely full needs nobody. So each rig that asks the same counts."""
+    def _last_on_a_worker(self, *, is_full: bool) -> float:
+        """A cluster that is merely full needs nobody. Then each rig that asks the same counts."""
 
         def asks(rig: str) -> object:
             nomad = self._settings.rig(rig).nomad
-            return nomad.cpu, nomad.memory, nomad.constraints, nomad.pool
+            return (nomad.cpu, nomad.memory, nomad.constraints, nomad.pool) if is_full else rig
 
         times, ours = self._seen.fleet.on_workers_at, asks(self._seen.rig)
         return max((at for rig, at in times.items() if asks(rig) == ours), default=-math.inf)

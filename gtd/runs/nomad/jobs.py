@@ -10,6 +10,7 @@ import msgspec
 
 from gtd.base.text import count, one_line
 from gtd.runs.nomad.api import Nomad, NomadError
+from gtd.runs.record import USED_UP
 from gtd.town import constraints, records
 from gtd.town.paths import Town
 from gtd.town.records import Value
@@ -222,7 +223,7 @@ def _of_allocations(placed: list[_Allocation]) -> News:
 def _why_it_does_not_fit(metrics: _Metrics) -> str:
     causes = [
         *(
-            f"{what} is used up on {count(n, 'worker')}"
+            f"{what} {USED_UP} on {count(n, 'worker')}"
             for what, n in (metrics.dimension_exhausted or {}).items()
         ),
         *(

@@ -856,10 +856,18 @@ def test_a_cluster_that_takes_none_of_our_work_is_one_alert(
     waited, last_on_workers, blog_asks, told
 ):
     items = [hooked(), hooked("shop-2", BOB)]
-    waiting = [polecat(*who, place=Place(), quiet=waited) for who in ((), (BOB, "shop-2"))]
+    full = Place(reason="Nomad finds no room: memory is used up on 1 worker")
+    waiting = [polecat(*who, place=full, quiet=waited) for who in ((), (BOB, "shop-2"))]
     town = {"on_workers_at": {rig: NOW - ago for rig, ago in last_on_workers.items()}}
     settings = cluster(more=f"[rigs.blog.nomad]\n{blog_asks}")
     assert alerts(patrol(items, *waiting, settings=settings, town=town)) == ["queued:shop"] * told
+
+
+@pytest.mark.parametrize(("at_work", "told"), [("blog", 1), ("shop", 0)])
+def test_another_rigs_work_excuses_only_a_lack_of_room(at_work, told):
+    waiting = polecat(place=Place(reason="Nomad cannot be reached"), quiet=HOUR)
+    town = {"on_workers_at": {at_work: NOW}}
+    assert len(patrol([hooked()], waiting, settings=cluster(), town=town).alerts) == told
 
 
 def test_a_retired_polecat_is_no_longer_watched():

@@ -2,6 +2,7 @@
 
 from gtd.runs.nomad.api import NomadError
 from gtd.runs.nomad.jobs import News
+from gtd.runs.record import USED_UP
 from tests.simulator.cluster.tasks import Task
 
 _REACTS_IN = 0.5
@@ -82,7 +83,7 @@ class Nomad:
 
     def news(self, run):
         if (task := self.jobs[run]) is None:
-            return News("Nomad finds no room")
+            return News(f"Nomad finds no room: memory {USED_UP}")
         if not task.alive and task.machine.is_connected:
             self._seen_ended.add(run)
         host, has_ended = task.machine.name, run in self._seen_ended
