@@ -181,6 +181,15 @@ def test_this_machine_is_filled_first_and_a_job_that_does_not_fit_is_queued(town
     wait_for(lambda: not any("gateway" in p.title for p in town.processes()), "the port to close")
 
 
+def test_a_restart_gives_a_queued_run_the_mended_settings(town, cluster):
+    town.configure(nomad={"memory": "1000GiB"})
+    item, ada = town.up("shop").sling("commit a"), "shop/polecats/ada"
+    wait_for(lambda: "is used up" in town.agent(ada).get("cause", ""))
+    town.configure(nomad={"memory": "100MiB"})
+    town.run("restart", ada)
+    assert town.closed(item).outcome == "done"
+
+
 def test_a_failed_set_up_starts_no_agent_and_what_does_not_travel_is_not_deleted(town, cluster):
     setup = ["sh", "-c", 'test -e "$MARKS/mended" || { echo x >lockfile; exit 1; }']
     town.configure(rigs={"shop": {"setup": setup}}, restart={"backoff": "1s"})
