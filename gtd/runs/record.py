@@ -93,6 +93,11 @@ class Place(Value, frozen=True):
     host: str = ""
     reason: str = "it is being handed to Nomad"
 
+    @property
+    def waits_its_turn(self) -> bool:
+        """For a queued run: whether it lacks only room, or has just been given some."""
+        return bool(self.host) or USED_UP in self.reason
+
 
 class Processes(Value, frozen=True):
     keeper: ProcessId | None = None

@@ -9,7 +9,7 @@ from gtd.roles.witness import spending
 from gtd.roles.witness.capacity import Capacity
 from gtd.roles.witness.snapshot import Snapshot
 from gtd.runs import admission, backoff, health
-from gtd.runs.record import USED_UP, Agent, Limit
+from gtd.runs.record import Agent, Limit, Place
 from gtd.runtimes.contract import provider_of
 from gtd.store.model import Item, ItemChanges, Phase, Work
 from gtd.town import addresses
@@ -208,7 +208,7 @@ class _Decision:
         elif not agent.live:
             return
         elif run.place and run.place.state == "queued":
-            self._watch_queued(agent)
+            self._watch_queued(agent, run.place)
         elif not run.is_in_touch:
             return  # Its worker keeps the deadlines, and the lease ends a silence.
         elif run.purpose != "work":
@@ -228,13 +228,13 @@ class _Decision:
         elif not (item and self._hands_over(item, agent)):
             running.supervise(plan, agent, seen.fleet, self._settings)
 
-    def _watch_queued(self, agent: Agent) -> None:
+    def _watch_queued(self, agent: Agent, place: Place) -> None:
         rig, key = self._seen.rig, f"queued:{self._seen.rig}"
         state = health.of_live(agent, self._now, self._settings)
         if self._settings.rig(rig).executor != "nomad":
             self.plan.stop(agent, "obsolete", "its rig no longer uses the cluster")
             return
-        since = max(state.since, self._last_on_a_worker(is_full=USED_UP in state.cause))
+        since = max(state.since, self._last_on_a_worker(is_full=place.waits_its_turn))
         is_stuck = self.plan.is_due(since + self._settings.witness.stall, self._now)
         if is_stuck and all(alert.key != key for alert in self.plan.alerts):
             reason = f"no worker takes the polecats of {rig}: {state.cause}"

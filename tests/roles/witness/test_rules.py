@@ -863,10 +863,16 @@ def test_a_cluster_that_takes_none_of_our_work_is_one_alert(
     assert alerts(patrol(items, *waiting, settings=settings, town=town)) == ["queued:shop"] * told
 
 
-@pytest.mark.parametrize(("at_work", "told"), [("blog", 1), ("shop", 0)])
-def test_another_rigs_work_excuses_only_a_lack_of_room(at_work, told):
-    waiting = polecat(place=Place(reason="Nomad cannot be reached"), quiet=HOUR)
-    town = {"on_workers_at": {at_work: NOW}}
+@pytest.mark.parametrize(
+    ("place", "at_work", "told"),
+    [
+        (Place(reason="Nomad cannot be reached"), "blog", 1),
+        (Place(reason="Nomad cannot be reached"), "shop", 0),
+        (Place(host="ant", reason="Nomad is starting it on ant"), "blog", 0),
+    ],
+)
+def test_another_rigs_work_excuses_only_a_lack_of_room(place, at_work, told):
+    waiting, town = polecat(place=place, quiet=HOUR), {"on_workers_at": {at_work: NOW}}
     assert len(patrol([hooked()], waiting, settings=cluster(), town=town).alerts) == told
 
 
