@@ -235,6 +235,11 @@ def clear_ref_lock(repo: Git, ref: str) -> None:
         (repo.where / f"{ref}.lock").unlink()
 
 
+def is_partial_clone(repo: Git) -> bool:
+    """Whether the rig's repository fetches missing objects from its source's upstream."""
+    return bool(repo.find("config", "remote.upstream.promisor"))
+
+
 def _share_partial_clone(repo: Git, checkout: Git, base: str) -> None:
     """A partial clone cannot serve a fetch. Take what it has, and get the rest where it would."""
     objects = checkout.common_dir() / "objects"

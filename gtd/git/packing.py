@@ -3,6 +3,7 @@
 import shutil
 from contextlib import suppress
 
+from gtd.git import origin
 from gtd.git.command import Git
 
 _MOST_LOOSE, _MOST_PACKS = 1000, 50
@@ -25,7 +26,7 @@ def is_due(repo: Git, to_keep_free: int) -> bool:
     return (
         (int(counts["count"]) > _MOST_LOOSE or int(counts["packs"]) > _MOST_PACKS)
         and shutil.disk_usage(repo.where).free > needed + to_keep_free
-        and not repo.find("config", "remote.upstream.promisor")
+        and not origin.is_partial_clone(repo)
     )
 
 

@@ -16,7 +16,7 @@ from typing import Annotated
 import msgspec
 
 from gtd.base import files
-from gtd.git import repositories
+from gtd.git import origin, repositories
 from gtd.git.command import Git, GitError
 from gtd.town.records import Value
 
@@ -58,7 +58,7 @@ def obstacle(repo: Git, base: str, filters: list[str]) -> str:
     """What the repository has that no snapshot carries; empty if nothing."""
     if filters:
         return f"uses the git filter {filters[0]}"
-    if repo.find("config", "remote.upstream.promisor"):
+    if origin.is_partial_clone(repo):
         return "is a partial clone"
     has_submodules = repo("ls-tree", repositories.base_commit(repo, base), ".gitmodules")
     return "has submodules" if has_submodules else ""

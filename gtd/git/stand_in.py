@@ -145,7 +145,7 @@ def _named_paths(settings: Iterable[tuple[str, str]]) -> Iterator[Path]:
 
 def provide(stand_in: Git, repo: Git, commit: str) -> None:
     """Have all that a checkout of the commit needs: a sandbox cannot fetch what is missing."""
-    if repo.find("config", "remote.upstream.promisor"):
+    if origin.is_partial_clone(repo):
         # A partial clone fetches whatever this reads.
         repo.attempt("diff", "--shortstat", repo("mktree"), commit, "--")
     _provide_submodules(stand_in, commit, origin.checkout_of(repo), repo)
