@@ -318,7 +318,8 @@ class RunRegistry:
         reset_known = old.limited_until != new.limited_until
         return circling or turn_passed or reset_known or bool(capped and has_spent)
 
-    def on_workers_at(self) -> dict[str, float]:
+    def last_on_workers(self) -> dict[str, float]:
+        """By rig, when one of its polecats was last at work on a worker."""
         for agent in self.live_polecats.values():
             self._note_worker(agent)
         return self._on_workers_at

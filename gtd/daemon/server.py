@@ -349,7 +349,7 @@ class Server:
             started_wall=self._started_wall,
             next_tick=self.loop.due_at("tick") or now,
             active_at=now if registry.live_polecats else registry.active_at,
-            on_workers_at=registry.on_workers_at(),
+            on_workers_at=registry.last_on_workers(),
             slots_used=admission.slots_used(
                 registry.live_polecats.values(), now, self.context.settings
             ),

@@ -242,14 +242,17 @@ class _Decision:
             self.plan.alerts.append(Alert(key, "high", reason, fix, agent.address))
 
     def _last_on_a_worker(self, *, is_full: bool) -> float:
-        """A cluster that is merely full needs nobody. Then each rig that asks the same counts."""
+        """When this rig last had a worker; in a full cluster, any rig with the same demands."""
+        times, ours = self._seen.fleet.on_workers_at, self._seen.rig
+        if not is_full:
+            return times.get(ours, -math.inf)
 
-        def asks(rig: str) -> object:
+        def demands(rig: str) -> object:
             nomad = self._settings.rig(rig).nomad
-            return (nomad.cpu, nomad.memory, nomad.constraints, nomad.pool) if is_full else rig
+            return nomad.cpu, nomad.memory, nomad.constraints, nomad.pool
 
-        times, ours = self._seen.fleet.on_workers_at, asks(self._seen.rig)
-        return max((at for rig, at in times.items() if asks(rig) == ours), default=-math.inf)
+        alike = (at for rig, at in times.items() if demands(rig) == demands(ours))
+        return max(alike, default=-math.inf)
 
     def _hands_over(self, item: Item, agent: Agent) -> bool:
         """Whether a live agent's limit makes it give way. The item changes hands first."""
