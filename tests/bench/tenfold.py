@@ -21,15 +21,8 @@ _MARGIN = 1.5
 _ONE_THING = (
     *("work show r0-1", "work history r0-1", "work diff r0-1", "work edit r0-9 --priority 1"),
     *("peek r0/witness", "rig status r0", "refinery status r0", "sling r0 Task", "mail inbox"),
-    *(
-        "queue list",
-        "question list r0",
-        "gate list",
-        "escalation list",
-        "dog list",
-        "daemon status",
-    ),
-    *("deacon status", "events -n 20"),
+    *("queue list", "question list r0", "gate list", "escalation list", "dog list"),
+    *("daemon status", "deacon status", "events -n 20"),
 )
 _WHOLE_TOWN = (
     *("status", "work list", "rig list", "polecat list", "events", "config show", "report"),
