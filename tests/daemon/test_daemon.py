@@ -17,8 +17,14 @@ def pids(town):
     return {row["address"]: row["pid"] for row in town.status()["agents"] if row["role"] != "dog"}
 
 
-def daemons(town):
-    return [p.pid for p in town.processes() if p.title.startswith("gtd: daemon")]
+def only_daemon(town):
+    """A fork of the daemon has the daemon's title for a moment, until it sets its own."""
+
+    def found():
+        titled = [p.pid for p in town.processes() if p.title.startswith("gtd: daemon")]
+        return titled[0] if len(titled) == 1 else None
+
+    return wait_for(found, "one daemon")
 
 
 @pytest.mark.parametrize("end", ["kill", "freeze", "restart", "stop"])
@@ -37,7 +43,7 @@ def test_agents_keep_their_pids_across_daemons(town, end):
         assert {row["address"]: row["pid"] for row in without["agents"]} == before
     town.up()
 
-    assert daemons(town) == [town.status()["daemon"]["pid"]] != [old]
+    assert only_daemon(town) == town.status()["daemon"]["pid"] != old
     assert pids(town) == before
     town.kill(polecat["pid"])
     town.allow("go")
@@ -86,7 +92,7 @@ def test_twenty_starts_at_once_give_one_daemon(town):
 
     assert sorted(end.returncode for end in ends) == [0] + [1] * 19
     assert not any(b"Traceback" in end.stderr for end in ends)
-    assert daemons(town) == [town.json("daemon", "status")["pid"]]
+    assert only_daemon(town) == town.json("daemon", "status")["pid"]
     assert len(town.events("daemon_started")) == 1
 
 
