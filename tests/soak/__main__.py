@@ -21,7 +21,13 @@ _ALLOWED = {
     "descriptors": (0, 2),
     "processes": (0, 2),
     "files": (0.25, MIB),
+    "logs": (0, MIB),
+    "usage": (0.25, MIB),
+    "store": (0, 4 * MIB),
+    "repositories": (0, 8 * MIB),
 }
+# Each item's record and its landed commit are kept for good.
+_FOR_EACH_ITEM = {"store": 2048, "repositories": 2048}
 
 
 @click.command(context_settings={"show_default": True})
@@ -42,14 +48,14 @@ def main(items, minutes, shifts, fault_every, keep, seed):
     seed = secrets.randbelow(10**6) if seed is None else seed
     folder, began = Path(tempfile.mkdtemp(prefix="gtd-soak-")).resolve(), time.monotonic()
     print(f"Seed {seed}, in {folder}, which is kept after a failure. Sizes are in MiB.")
-    print("| Minutes | Items | Faults |", *(f"{name.title()} |" for name in Level._fields[1:]))
+    print("| Minutes | Faults |", *(f"{name.title()} |" for name in Level._fields[1:]))
     town, levels = Soak(folder, seed, fault_every, keep), []
     for number in range(1, shifts + 1):
         town.shift(-(-items // shifts))
         time.sleep(max(0, began + 60 * minutes * number / shifts - time.monotonic()))
         levels.append(level := town.level())
-        counts = (round((time.monotonic() - began) / 60), town.items, town.faults)
-        sizes = [f"{size / MIB:.1f}" for size in (level.memory, *level[4:])]
+        counts = (round((time.monotonic() - began) / 60), town.faults, level.items)
+        sizes = [f"{size / MIB:.1f}" for size in (level.memory, *level[5:])]
         row = (*counts, sizes[0], level.descriptors, level.processes, *sizes[1:])
         print(f"| {' | '.join(map(str, row))} |", flush=True)
     complaints = [*not_landed_once(town), *growth(levels[(len(levels) - 1) // 2], levels[-1])]
@@ -59,7 +65,7 @@ def main(items, minutes, shifts, fault_every, keep, seed):
     complaints += ["something printed a traceback"] * ("Traceback" in town.logs())
     if complaints:
         sys.exit("\n".join(complaints))
-    print(f"All {town.items:,} items have landed once, and what is checked has stayed in bounds.")
+    print(f"All {town.items:,} items have landed once, and the town has stayed in bounds.")
     shutil.rmtree(folder)
 
 
@@ -81,7 +87,8 @@ def growth(midway, last):
         yield "the daemon or a watcher was replaced in the second half, which may hide a leak"
     for name, (share, slack) in _ALLOWED.items():
         before, after = getattr(midway, name), getattr(last, name)
-        if after > before * (1 + share) + slack:
+        history = _FOR_EACH_ITEM.get(name, 0) * (last.items - midway.items)
+        if after > before * (1 + share) + slack + history:
             yield f"{name} grew in the second half, from {before:,} to {after:,}"
 
 

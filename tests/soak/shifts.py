@@ -13,6 +13,7 @@ import psutil
 
 from gtd.base.files import older
 from gtd.runs.record import saved_agents
+from gtd.town.units import day_of
 from tests.chaos.faults import Striker, deal, kind_of
 from tests.chaos.operating import Operator
 from tests.support.town import TestTown, wait_for
@@ -21,7 +22,9 @@ RIGS = ("rig1", "rig2")
 # Only a process that lives long can show a leak, so these are hit in the first shift alone.
 LASTING = ("daemon", "deacon", "witness", "refinery")
 _POLECATS, _FILES = 6, 200
-_PATIENCE = 240
+_PATIENCE, _LONG_AGO = 240, 946_728_000
+# Git's own upkeep, hurried like ours. By default it keeps what is unreachable for two weeks.
+_GC = {"auto": "512", "autoPackLimit": "4", "pruneExpire": "3.minutes.ago", "logExpiry": "now"}
 _RIG = {"land": "base", "verify": ["true"], "git_timeout": "20s", "verify_timeout": "30s"}
 
 
@@ -29,10 +32,11 @@ class Level(NamedTuple):
     """What the town holds at rest. Sizes are in bytes."""
 
     pids: frozenset[int]
+    items: int
     memory: int
     descriptors: int
     processes: int
-    # All but the next four. Logs have a limit, usage goes by whole days, and the rest is for good.
+    # All but the next four.
     files: int
     logs: int
     usage: int
@@ -60,6 +64,8 @@ class Soak(TestTown):
         self._operator = Operator(self, "", self._random)
         # As on a user's machine, git packs its objects by itself.
         self.git(self.home, "config", "--global", "--unset", "maintenance.auto")
+        for name, value in _GC.items():
+            self.git(self.home, "config", "--global", f"gc.{name}", value)
         self.configure(
             roles={"polecat": {"command": [str(Path(__file__).with_name("polecat.sh"))]}},
             limits={"polecats": _POLECATS},
@@ -68,6 +74,7 @@ class Soak(TestTown):
             witness={"stall": "20s", "nudge_gap": "2s"},
             restart={"backoff": "200ms", "backoff_max": "2s", "stop_grace": "1s"},
             dogs=dict.fromkeys(("upkeep", "keep_records", "keep_usage"), f"{keep}s"),
+            logs={"agent": "64KiB", "events": "1MiB"},
             rigs=dict.fromkeys(RIGS, _RIG),
         )
         # A watcher may have to wait for a frozen git's lock, and that is many of these patrols.
@@ -77,6 +84,7 @@ class Soak(TestTown):
 
     def shift(self, size):
         """Work through so many items, until the town has come to rest."""
+        self._let_a_day_pass()
         deck, victims = deal(2000, self._random), self._passing if self.items else self.processes
         self._random.shuffle(deck)
         exposed = SimpleNamespace(processes=victims, context=self.context)
@@ -96,6 +104,15 @@ class Soak(TestTown):
             wait_for(has_gone_on, f"one of {left} items to land", _PATIENCE)
         self.faults += striker.dealt.total()
         wait_for(lambda: self._serve(striker) or not self.leftovers(), "rest", _PATIENCE)
+
+    def _let_a_day_pass(self):
+        """Usage is pruned by whole days, so the last shift's pages are dated back."""
+        for page in list((self.paths.usage / "days").glob("*+*.json")):
+            with suppress(FileNotFoundError):
+                page.rename(page.with_name(f"{day_of(_LONG_AGO)}+{page.name.partition('+')[2]}"))
+        for page in list((self.paths.usage / "items").glob("*.json")):
+            with suppress(FileNotFoundError):
+                os.utime(page, (_LONG_AGO, _LONG_AGO))
 
     def _passing(self):
         """All processes but the lasting ones, their keepers and the watchers' children."""
@@ -170,6 +187,7 @@ class Soak(TestTown):
         repositories = _on_disk(*(self.root / rig / ".repo.git/objects" for rig in RIGS))
         return Level(
             frozenset(process.pid for process in ours),
+            self.items,
             sum(process.memory_info().rss for process in ours),
             sum(process.num_fds() for process in ours),
             len(psutil.pids()),

@@ -11,9 +11,11 @@ def test_a_short_soak_lands_everything_and_gives_all_back(private_machine):
 
 
 def test_each_kind_of_growth_is_a_complaint():
-    level = Level(frozenset({7}), 10**8, 50, 20, 10**7, 0, 0, 0, 0)
-    assert [*growth(level, level._replace(store=10**9))] == []
-    for name in ("memory", "descriptors", "processes", "files"):
-        (complaint,) = growth(level, level._replace(**{name: 2 * getattr(level, name)}))
+    level = Level(frozenset({7}), 2500, 10**8, 50, 20, *[2 * 10**7] * 5)
+    later = level._replace(items=5000)
+    assert [*growth(level, later._replace(store=level.store + 8 * 10**6))] == []
+    assert [*growth(level, level._replace(store=level.store + 8 * 10**6))]
+    for name in Level._fields[2:]:
+        (complaint,) = growth(level, later._replace(**{name: 2 * getattr(level, name)}))
         assert complaint.startswith(name)
     assert [*growth(level, level._replace(pids=frozenset({8})))]
