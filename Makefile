@@ -9,7 +9,7 @@ PORTABLE_TESTS := $(BIN)/python -m tests.support.portable $(BIN)/pytest -q -n 4 
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo demo-cluster check test quick-tests portable-tests lint $(LINTERS) simulate chaos bench
-.PHONY: fuzz mutate soak writes
+.PHONY: fuzz mutate soak steady writes
 
 demo: .venv/product
 	$(BIN)/gtctl demo
@@ -55,6 +55,10 @@ fuzz: .venv/tools
 
 mutate: .venv/tools
 	$(BIN)/python -m tests.mutation $(ARGS)
+
+# MAKEFLAGS would hand ARGS on to the tests.
+steady: .venv/tools
+	MAKEFLAGS= ARGS= $(BIN)/python -m tests.steady $(ARGS) -- make test
 
 chaos soak writes bench: .venv/tools
 	$(BIN)/python -m tests.$@ $(ARGS)
