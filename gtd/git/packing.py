@@ -1,4 +1,4 @@
-"""Packing the objects of a rig's repository in which no agent's `git gc` ever runs."""
+"""Doing for a rig's repository what no agent's `git gc` does, or is left to finish."""
 
 import shutil
 from contextlib import suppress

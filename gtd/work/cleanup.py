@@ -39,7 +39,7 @@ class Removal(Value, frozen=True):
 def clean_worktrees(
     context: Context, *, dry_run: bool, spare_queued_for: float = 0.0
 ) -> list[Removal]:
-    town, held = context.town, holds.read(context.town)
+    town = context.town
     unfinished = {item.id for item in context.store.work().items}
     reviewing = {
         e.item
@@ -49,8 +49,7 @@ def clean_worktrees(
     }
     return [
         _remove_if_safe(context, rig, path, dry_run)
-        for rig in rigs.read(town).values()
-        if held.rig_state(rig.name) != "docked"
+        for rig in _undocked(town)
         for path in sorted(town.worktrees(rig.name).glob("[!.]*"))
         if path.name not in reviewing
         and (path.name not in unfinished or not is_in_use(context, path.name))
@@ -145,10 +144,7 @@ def prune(context: Context) -> str:
     with suppress(StoreError):  # That has an alert of its own.
         stale = context.store.prune(rfc3339(cutoff)) + _prune_usage_and_history(context)
         removed.append(count(stale, "old record"))
-        held = holds.read(context.town)
-        undocked = (
-            r for r in rigs.read(context.town).values() if held.rig_state(r.name) != "docked"
-        )
+        undocked = _undocked(context.town)
         if branches := sum(_prune_branches(context, rig, cutoff) for rig in undocked):
             removed.append(count(branches, "merged branch", "merged branches"))
     _prune_locks(context.town, cutoff)
@@ -157,16 +153,20 @@ def prune(context: Context) -> str:
     return "; ".join([f"removed {', '.join(removed)}", *_pack_objects(context)])
 
 
+def _undocked(town: Town) -> list[Rig]:
+    held = holds.read(town)
+    return [rig for rig in rigs.read(town).values() if held.rig_state(rig.name) != "docked"]
+
+
 def _pack_objects(context: Context) -> Iterator[str]:
-    """Where agents have repositories of their own, their git never packs the rig's."""
-    town, held = context.town, holds.read(context.town)
-    for rig in rigs.read(town).values():
+    for rig in _undocked(context.town):
         wanted = context.settings.rig(rig.name)
-        is_apart = wanted.sandbox.enabled or wanted.executor != "local"
-        if is_apart and held.rig_state(rig.name) != "docked":
-            repo = Git(rig.repo, wanted.git_timeout)
+        repo = Git(rig.repo, wanted.git_timeout)
+        # An agent's `git gc` works in the background, and is ended with its run.
+        packing.remove_leftovers(repo, context.clock.wall())
+        # Where agents have repositories of their own, their git never packs the rig's.
+        if wanted.sandbox.enabled or wanted.executor != "local":
             try:
-                packing.remove_leftovers(repo, context.clock.wall())
                 if packing.is_due(repo, context.settings.boot.low_disk):
                     packing.pack(repo)
                     yield f"packed the objects of {rig.name}"

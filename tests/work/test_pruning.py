@@ -238,7 +238,7 @@ def test_objects_that_are_left_loose(town, why):
     backdate(killed, 1)
     prune(town)
     assert count_loose(town) > 1000
-    assert killed.exists() == (why != "low disk")
+    assert killed.exists() == (why == "docked")
 
 
 def test_a_rig_that_cannot_be_packed_is_named(town):
