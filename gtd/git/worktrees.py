@@ -24,6 +24,11 @@ _SHARED_LOCKS = (
     "shallow.lock",
     "refs/stash.lock",
     "reftable/tables.list.lock",
+    # With one of these in its way, git's own upkeep stops for good, and says little or nothing.
+    "objects/maintenance.lock",
+    "objects/info/commit-graph.lock",
+    "gc.pid.lock",
+    "gc.log.lock",
 )
 _LONGEST_POINTER = 1000
 # Process start times are only this exact.

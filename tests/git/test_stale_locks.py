@@ -1,5 +1,6 @@
 """What a killed git left locked is cleared; what a living one holds is not."""
 
+import os
 import subprocess
 from contextlib import contextmanager
 
@@ -50,3 +51,13 @@ def test_a_polecat_killed_in_a_commit_is_followed_by_one_that_can_commit(town):
     assert town.closed(item).summary == "Edit"
     cleared = {event["reason"].rpartition("/")[2] for event in town.events("unlocked")}
     assert cleared == {"index.lock", "HEAD.lock", f"{item}.lock"}
+
+
+def test_git_goes_on_packing_after_its_upkeep_was_killed(town):
+    repo = town.up("shop").root / "shop/.repo.git"
+    for name in ("objects/maintenance", "objects/info/commit-graph", "gc.pid", "gc.log"):
+        (repo / f"{name}.lock").touch()
+        os.utime(repo / f"{name}.lock", (0, 0))
+    assert town.closed(town.sling("commit a; git maintenance run --task=gc")).outcome == "done"
+    assert town.git(repo, "count-objects").startswith("0 objects")
+    assert not list(repo.glob("*.lock"))
