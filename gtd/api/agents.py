@@ -17,7 +17,7 @@ from gtd.roles.watcher import start_permanent_agent
 from gtd.runs import health
 from gtd.runs.health import WitnessHealth
 from gtd.runs.record import Agent, Fleet
-from gtd.runtimes.contract import default_runtime, program_problem, runtime_of
+from gtd.runtimes.contract import default_runtime, program_problem, program_table, runtime_of
 from gtd.service import installed_service
 from gtd.town import addresses, holds, rigs
 from gtd.town.checks import Check, warn
@@ -160,9 +160,9 @@ def start(context: Context, address: str, *, anew: bool = False) -> Agent | None
     """Lift the hold, and wait for a run. None for an idle dog or a polecat without work."""
     role, rig = addresses.role_of(address), addresses.rig_of(address)
     agent = find(context, address)
-    problem = program_problem(
-        context.settings.role(role, rig), role, look_at_fleet(context).search_path
-    )
+    table = program_table(context.settings, role, rig)
+    search_path = look_at_fleet(context).search_path
+    problem = program_problem(context.settings.role(role, rig), table, search_path)
     if problem and (anew or not (agent and agent.live)):
         raise GtdError(f"cannot start {address}: {problem}")
     holds.set_stopped(context.town, address, False)

@@ -43,7 +43,13 @@ from gtd.roles import damage, findings
 from gtd.roles.boot import last_run
 from gtd.runs import health
 from gtd.runs.record import Fleet
-from gtd.runtimes.contract import find_program, program_problem, role_named, runtime_of
+from gtd.runtimes.contract import (
+    find_program,
+    program_problem,
+    program_table,
+    role_named,
+    runtime_of,
+)
 from gtd.service import installed_service, service_of
 from gtd.service.common import environment_file
 from gtd.store.model import Item
@@ -294,25 +300,28 @@ def _program_checks(context: Context, fleet: Fleet) -> Iterator[Check]:
     town, settings, env = context.town, context.settings, agent_environment(context, fleet)
     search_path = env.get("PATH", os.defpath)
     yield _git(env)
-    uses = [("polecat", settings.role("polecat", rig)) for rig in rigs.read(town) or [""]]
+    uses = [
+        ("polecat", settings.role("polecat", rig), program_table(settings, "polecat", rig))
+        for rig in rigs.read(town) or [""]
+    ]
     outside = [r for r in map(settings.rig, rigs.read(town) or [""]) if not r.sandbox.enabled]
-    others = _other_runtimes(context)
-    uses += [("polecat", role) for role in others.values()]
-    uses += [("deacon", settings.roles.deacon)]
+    others = {f"runtimes.{name}": role for name, role in _other_runtimes(context).items()}
+    uses += [("polecat", role, table) for table, role in others.items()]
+    uses += [("deacon", settings.roles.deacon, "roles.deacon")]
     if town.mayor_wanted.exists():
-        uses += [("mayor", settings.roles.mayor)]
+        uses += [("mayor", settings.roles.mayor, "roles.mayor")]
     found: list[Check] = []
     secrets_go = f"in {environment_file()}" if installed_service(town) else "in your shell"
-    for name, role in (use for at, use in enumerate(uses) if use not in uses[:at]):
-        table = next((named for named, other in others.items() if other is role), "")
-        if problem := program_problem(role, name, search_path, table):
+    for name, role, table in (use for at, use in enumerate(uses) if use not in uses[:at]):
+        if problem := program_problem(role, table, search_path):
             detail, _, fix = problem.partition(". ")
             found.append(fail(runtime_of(role).title or name, detail, fix))
         else:
             runtime, with_env = runtime_of(role), _with_env(role, env)
             found += runtime.check_program(with_env, name)
             # In a sandbox, the login is among the rig's own checks.
-            if name != "polecat" or any(table or rig.roles.polecat == role for rig in outside):
+            is_other = table in others
+            if name != "polecat" or any(is_other or rig.roles.polecat == role for rig in outside):
                 found += runtime.check_setup(with_env, name, secrets_go)
     for rig in rigs.read(town).values():
         found += [*setup_problems(context, rig, env), *landing.checks(context, rig, env)]

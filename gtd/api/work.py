@@ -16,7 +16,7 @@ from gtd.git.checks import behind_upstream
 from gtd.git.command import Git
 from gtd.roles import damage
 from gtd.runs import prices
-from gtd.runtimes.contract import program_problem, role_named
+from gtd.runtimes.contract import program_problem, program_table, role_named
 from gtd.store.model import (
     Item,
 )
@@ -327,7 +327,8 @@ def start_problems(context: Context, rig: str, runtime: str = "") -> StartProble
         return StartProblems(source=stale)
     own = context.settings.role("polecat", rig)
     role = role_named(context.settings, own, runtime)
-    program = program_problem(role, "polecat", search_path, "" if role is own else runtime)
+    table = program_table(context.settings, "polecat", rig, runtime)
+    program = program_problem(role, table, search_path)
     return StartProblems(settings_outdated(context.town), program, stale)
 
 

@@ -521,8 +521,17 @@ def as_argument(prompt: str) -> str:
     )
 
 
-def program_problem(role: RoleSettings, role_name: str, search_path: str, name: str = "") -> str:
-    """Why the program cannot be started; empty if it can. `name` is for a runtime of an item's."""
+def program_table(settings: Settings, role_name: str, rig: str = "", runtime: str = "") -> str:
+    """The table of gtd.toml that decides the program. `runtime` is one that an item asks for."""
+    own, usual = settings.role(role_name, rig), settings.role(role_name)
+    if runtime not in ("", own.runtime):
+        return f"runtimes.{runtime}"
+    is_usual = runtime_of(own).program(own) == runtime_of(usual).program(usual)
+    return f"roles.{role_name}" if is_usual else f"rigs.{rig}.roles.{role_name}"
+
+
+def program_problem(role: RoleSettings, table: str, search_path: str) -> str:
+    """Why the program cannot be started; empty if it can."""
     runtime = runtime_of(role)
     program = runtime.program(role)
     if not program or find_program(program, role.env.get("PATH", search_path)):
@@ -530,7 +539,6 @@ def program_problem(role: RoleSettings, role_name: str, search_path: str, name: 
     missing = "is not an executable file" if "/" in program else "is not on the daemon's PATH"
     is_usual = runtime.title and program == runtime.usual_program
     install = f"Install {runtime.title}, or set" if is_usual else "Set"
-    table = f"runtimes.{name}" if name else f"roles.{role_name}"
     return (
         f"{program!r} {missing}. {install} {table}.{runtime.program_setting} in gtd.toml "
         "to the program's absolute path, then run: gtctl daemon reload"

@@ -282,7 +282,7 @@ class _Patrol:
             tuple(filed),
             free_disk=shutil.disk_usage(town.root).free,
             reprieved=frozenset(incident.alert.run for incident in judged),
-            mayor_problem=program_problem(mayor, "mayor", self._fleet.search_path)
+            mayor_problem=program_problem(mayor, "roles.mayor", self._fleet.search_path)
             if self._holds.mayor_wanted
             else "",
             reported=frozenset(i.alert.key for i in incidents if i.owner == "deacon/supervise"),

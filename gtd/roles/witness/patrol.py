@@ -27,7 +27,7 @@ from gtd.runs import results
 from gtd.runs.backoff import patrol_cycle
 from gtd.runs.record import Agent, Fleet
 from gtd.runs.results import Result
-from gtd.runtimes.contract import program_problem, role_named
+from gtd.runtimes.contract import program_problem, program_table, role_named
 from gtd.store.model import Item, Mail, QueueEntry, Work
 from gtd.town import addresses, records, rigs
 from gtd.wire import messages
@@ -121,7 +121,8 @@ def _unusable(context: Context, rig: str, due: list[Item], search_path: str) -> 
     own, found = context.settings.role("polecat", rig), {}
     for name in {item.runtime for item in due}.union(own.fallback):
         role = role_named(context.settings, own, name)
-        problem = program_problem(role, "polecat", search_path, "" if role is own else name)
+        table = program_table(context.settings, "polecat", rig, name)
+        problem = program_problem(role, table, search_path)
         if due and not problem:
             problem = agent_setup.obstacle(context, rigs.get(context.town, rig), role)
         found[name] = problem
