@@ -63,17 +63,23 @@ def parse_events(data: bytes) -> list[Event]:
     return cast(list[Event], list(events_in(data)))
 
 
-def events_with(town: Town, key: str, value: str) -> list[Event]:
-    """The events whose `key` is this text, or a list with it. Only those lines are parsed."""
+def _events_naming(town: Town, text: str, fold: Callable[[bytes], bytes] = bytes) -> list[Event]:
+    """Those with this text as some value, once both are folded. Only their lines are parsed."""
     data, lines, end = files.read_capped(town.events), [], 0
-    while (at := data.find(orjson.dumps(value), end)) >= 0:
+    searched, wanted = fold(data), fold(orjson.dumps(text))
+    while (at := searched.find(wanted, end)) >= 0:
         end = data.find(b"\n", at) + 1 or len(data)
         lines.append(data[data.rfind(b"\n", 0, at) + 1 : end])
+    return parse_events(b"".join(lines))
+
+
+def events_with(town: Town, key: str, value: str) -> list[Event]:
+    """The events whose `key` is this text, or a list with it."""
 
     def matches(found: object) -> bool:
         return value in found if isinstance(found, list) else value == found
 
-    return [event for event in parse_events(b"".join(lines)) if matches(event.get(key))]
+    return [event for event in _events_naming(town, value) if matches(event.get(key))]
 
 
 def events(
@@ -99,6 +105,9 @@ def events(
     def read(_: Path, line: bytes) -> list[Event]:
         return list(filter(is_wanted, parse_events(line)))
 
+    if subject and not follow:
+        found = list(filter(is_wanted, _events_naming(town, subject, bytes.lower)))
+        return iter(found if last is None else found[max(0, len(found) - last) :])
     if last and not follow:
         # The end of the log is mostly enough. Its first line may be cut.
         recent = files.read_capped(town.events, _RECENT).partition(b"\n")[2]

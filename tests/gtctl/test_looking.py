@@ -31,8 +31,12 @@ def test_the_last_events_are_the_same_however_far_back_they_lie(town):
     events = Events(town.paths, current_settings(town.paths), SYSTEM_CLOCK)
     for number in range(1500):
         events.emit("nudged" if number % 100 else "started", ADA, f"number {number}")
+        events.emit("closed", "", ADA, item=f"Shop-{number % 50}")
     assert older(town.paths.events).exists()
-    for options in ((), ("--type", "started")):
+    whole = town.run("events").stdout.splitlines()
+    of_item = [line for line in whole if " Shop-1:" in line]
+    assert town.run("events", "shop-1").stdout.splitlines() == of_item != []
+    for options in ((), ("--type", "started"), (ADA,)):
         everything = town.run("events", *options).stdout.splitlines()
         for last in (1, 10, 700, 5000):
             shown = town.run("events", *options, "-n", str(last)).stdout.splitlines()
@@ -138,5 +142,7 @@ def test_doctor_checks_claude_codes_presence_login_and_trust(town):
         assert "log in" in failures(town, 3)["login"]
 
         town.configure(roles={"polecat": {"program": "/no/claude"}})
-        assert "roles.polecat.program" in failures(town, 3)["Claude Code"]
+        assert " roles.polecat.program" in failures(town, 3)["Claude Code"]
+        town.configure(rigs={"shop": {"roles": {"polecat": {"program": "/nor/this"}}}})
+        assert " rigs.shop.roles.polecat.program" in failures(town, 3)["Claude Code"]
         assert api.requests == []
