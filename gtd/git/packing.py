@@ -10,9 +10,11 @@ _MOST_LOOSE, _MOST_PACKS = 1000, 50
 
 
 def remove_leftovers(repo: Git, now: float) -> None:
-    """Delete the half-written packs of a git that was killed, or ran out of disk."""
-    packs = repo.common_dir() / "objects/pack"
-    for path in (*packs.glob("tmp_*"), *packs.glob(".tmp-*")):
+    """Delete the half-written packs of a git that was killed, or ran out of disk.
+
+    A `.tmp-*` pack stays: git reads it like any other, so it may hold the only copy of an object.
+    """
+    for path in (repo.common_dir() / "objects/pack").glob("tmp_*"):
         with suppress(FileNotFoundError):
             if now - path.stat().st_mtime > 2 * repo.timeout:
                 path.unlink()

@@ -162,16 +162,16 @@ def _pack_objects(context: Context) -> Iterator[str]:
     for rig in _undocked(context.town):
         wanted = context.settings.rig(rig.name)
         repo = Git(rig.repo, wanted.git_timeout)
-        # An agent's `git gc` works in the background, and is ended with its run.
-        packing.remove_leftovers(repo, context.clock.wall())
         # Where agents have repositories of their own, their git never packs the rig's.
-        if wanted.sandbox.enabled or wanted.executor != "local":
-            try:
-                if packing.is_due(repo, context.settings.boot.low_disk):
-                    packing.pack(repo)
-                    yield f"packed the objects of {rig.name}"
-            except GitError as error:
-                yield f"could not pack the objects of {rig.name}: {error}"
+        is_apart = wanted.sandbox.enabled or wanted.executor != "local"
+        try:
+            # An agent's `git gc` works in the background, and is ended with its run.
+            packing.remove_leftovers(repo, context.clock.wall())
+            if is_apart and packing.is_due(repo, context.settings.boot.low_disk):
+                packing.pack(repo)
+                yield f"packed the objects of {rig.name}"
+        except GitError as error:
+            yield f"could not pack the objects of {rig.name}: {error}"
 
 
 def _prune_usage_and_history(context: Context) -> int:

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import subprocess
 import time
 
 import pytest
@@ -239,6 +240,19 @@ def test_objects_that_are_left_loose(town, why):
     prune(town)
     assert count_loose(town) > 1000
     assert killed.exists() == (why == "docked")
+
+
+def test_a_whole_pack_that_a_killed_git_did_not_rename_stays(town):
+    repo = town.up("shop").root / "shop/.repo.git"
+    (only_here,) = loose_objects(town, 1)
+    argv = ["git", "pack-objects", "--quiet", "objects/pack/.tmp-7-pack"]
+    subprocess.run(argv, cwd=repo, input=f"{only_here}\n", text=True, check=True)
+    town.git(repo, "prune-packed")
+    for path in (repo / "objects/pack").iterdir():
+        backdate(path, 1)
+    prune(town)
+    assert not (repo / "objects" / only_here[:2] / only_here[2:]).exists()
+    assert town.git(repo, "show", only_here) == "blob-0"
 
 
 def test_a_rig_that_cannot_be_packed_is_named(town):
