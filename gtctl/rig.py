@@ -13,7 +13,7 @@ from gtd.api.rigs import RigChanged, RigRemoved, RigReport, RigStateReport, RigT
 from gtd.base.errors import GtdError, UsageError
 from gtd.context import Context, look_at_fleet
 from gtd.git.origin import without_secret
-from gtd.runtimes.contract import program_problem, runtime_of
+from gtd.runtimes.contract import program_problem, program_table, runtime_of
 from gtd.town.holds import RigState
 from gtd.town.rigs import Rig
 
@@ -70,7 +70,8 @@ def add(
         advice += [f"Or let them do anything, in a sandbox: {_later(name)}"] if advice else []
     rigs.await_witness(context)
     fleet = look_at_fleet(context)
-    if problem := program_problem(role, "polecat", fleet.search_path):
+    table = program_table(context.settings, "polecat", name)
+    if problem := program_problem(role, table, fleet.search_path):
         output.warn(problem)
     lines = [f"Added {name}; work starts from its branch {added.base}.", *approved, *advice]
     lines.append(f'Next: {"" if fleet.pid else "gtctl up, then: "}gtctl sling {name} "what to do"')

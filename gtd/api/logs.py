@@ -105,14 +105,14 @@ def events(
     def read(_: Path, line: bytes) -> list[Event]:
         return list(filter(is_wanted, parse_events(line)))
 
-    if subject and not follow:
-        found = list(filter(is_wanted, _events_naming(town, subject, bytes.lower)))
-        return iter(found if last is None else found[max(0, len(found) - last) :])
     if last and not follow:
         # The end of the log is mostly enough. Its first line may be cut.
         recent = files.read_capped(town.events, _RECENT).partition(b"\n")[2]
         if len(found := read(town.events, recent)) >= last:
             return iter(found[-last:])
+    if subject and subject.isascii() and not follow:
+        found = list(filter(is_wanted, _events_naming(town, subject, bytes.lower)))
+        return iter(found if last is None else found[max(0, len(found) - last) :])
     return _tail(lambda: town.events, read, last, follow=follow)
 
 

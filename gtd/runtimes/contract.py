@@ -526,7 +526,8 @@ def program_table(settings: Settings, role_name: str, rig: str = "", runtime: st
     own, usual = settings.role(role_name, rig), settings.role(role_name)
     if runtime not in ("", own.runtime):
         return f"runtimes.{runtime}"
-    is_usual = runtime_of(own).program(own) == runtime_of(usual).program(usual)
+    deciding = ("runtime", runtime_of(own).program_setting or "runtime")
+    is_usual = all(getattr(own, key) == getattr(usual, key) for key in deciding)
     return f"roles.{role_name}" if is_usual else f"rigs.{rig}.roles.{role_name}"
 
 

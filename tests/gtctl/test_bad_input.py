@@ -106,9 +106,11 @@ def test_broken_settings_start_nothing(town):
 def test_a_missing_agent_program_keeps_the_work_until_it_is_there(town):
     town.configure(roles={"polecat": {"command": ["no-such-agent"]}})
 
-    error = town.up("shop").run("sling", "shop", "commit a", code=1).stderr
+    warning = town.up().run("rig", "add", "shop", town.repository()).stderr
+    error = town.run("sling", "shop", "commit a", code=1).stderr
 
-    assert "no-such-agent" in error
-    assert "roles.polecat.command" in error
+    for said in (warning, error):
+        assert "no-such-agent" in said
+        assert " roles.polecat.command" in said
     town.configure(roles={"polecat": {"command": [str(AGENT)]}})
     assert town.closed("shop-1").outcome == "done"
