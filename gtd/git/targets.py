@@ -3,12 +3,14 @@
 import re
 import shlex
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 
 from gtd.base import files
-from gtd.git import handover, lfs, origin, power_cuts
+from gtd.git import handover, lfs, origin, power_cuts, worktrees
 from gtd.git.command import DURABLE, Git, GitError
+from gtd.host.commands import Outcome
 from gtd.town.records import Value
 
 _FETCH = ("--quiet", "--no-tags", "--no-prune", "--no-recurse-submodules", "--no-write-fetch-head")
@@ -19,6 +21,11 @@ _GUARDED = {"receive.denyCurrentBranch": "refuse", **DURABLE}
 _RECEIVE = f"--receive-pack=git -c {' -c '.join(map('='.join, _GUARDED.items()))} receive-pack"
 # Without these, a merge may overwrite an ignored .env, leave conflict markers, or move nothing.
 _FAST_FORWARD = ("--quiet", "--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-squash")
+# What a move locks in a worktree, and in all that the worktrees share.
+_PRIVATE_LOCKS = ("HEAD", "ORIG_HEAD", "AUTO_MERGE", "index", "reftable/tables.list")
+_COMMON_LOCKS = ("HEAD", "packed-refs", "reftable/tables.list")
+# A file's time is only this exact.
+_TIME_SLACK = 1.0
 
 
 class Target(Value, frozen=True):
@@ -68,7 +75,10 @@ def move(repo: Git, target: Target, old: str, new: str) -> None:
     _bring_content(repo, target, checkout, [new, *([f"^{old}"] if old else [])])
     options = ["--porcelain", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"]
     options += [f"--force-with-lease={target.ref}:{old}", *([_RECEIVE] if checkout else [])]
+    began = time.time()
     pushed = repo.attempt("push", *options, "--", target.url, f"{new}:{target.ref}")
+    if checkout and _was_killed(pushed):
+        _unlock(checkout, target, began)
     if checkout and "currently checked out" in pushed.text:
         _move_with_files(repo, checkout, target, old, new)
     elif pushed.failure:
@@ -80,14 +90,30 @@ def move(repo: Git, target: Target, old: str, new: str) -> None:
         _make_durable(checkout, target, old, new)
 
 
-def recover(repo: Git, target: Target, old: str, new: str) -> None:
+def recover(repo: Git, target: Target, old: str, new: str, began: float) -> None:
     """Do what is left of a `move` that was interrupted, perhaps by a power cut."""
     if checkout := origin.checkout_of(repo, target.url):
+        _unlock(checkout, target, began)
         if tree := _home_of(checkout, target):
             with suppress(GitError):  # Such as for a lock, which the next move reports.
                 power_cuts.restore_lost_content(tree)
         if checkout.commit(target.ref) == new:
             _make_durable(checkout, target, old, new)
+
+
+def _was_killed(git: Outcome) -> bool:
+    """A push hears only that the receiving git has hung up."""
+    return git.status is None or git.status < 0 or b"hung up unexpectedly" in git.err
+
+
+def _unlock(checkout: Git, target: Target, began: float) -> None:
+    """Remove the locks that a killed move has left. Any other lock is the user's, and stays."""
+    common = checkout.common_dir()
+    scopes = {f"{common}/{name}.lock": checkout.where for name in (*_COMMON_LOCKS, target.ref)}
+    if tree := _home_of(checkout, target):
+        with suppress(GitError):  # Its folder may be gone.
+            scopes |= {f"{tree.private_dir()}/{name}.lock": tree.where for name in _PRIVATE_LOCKS}
+    worktrees.clear_unheld(scopes, made=(began - _TIME_SLACK, began + checkout.timeout))
 
 
 def _make_durable(checkout: Git, target: Target, old: str, new: str) -> None:
@@ -129,9 +155,12 @@ def _move_with_files(repo: Git, checkout: Git, target: Target, old: str, new: st
     tree("fetch", *_FETCH, "--", str(repo.where), _CANDIDATE)
     if (tree.find("symbolic-ref", "--quiet", "HEAD"), tree.commit("HEAD")) != (target.ref, old):
         raise GitError(f"{target} has moved")
+    began = time.time()
     with tempfile.TemporaryDirectory() as hooks:
         _write_guard(Path(hooks, "reference-transaction"), f"{old} {new} {target.ref}")
         merged = tree.attempt("-c", f"core.hooksPath={hooks}", "merge", *_FAST_FORWARD, new)
+    if _was_killed(merged):
+        _unlock(checkout, target, began)
     if merged.failure:
         problem = f"{target} is checked out, and git merge {merged.complaint}"
         raise InUseError(problem, "commit or put away what is in the way")

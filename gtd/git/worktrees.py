@@ -2,8 +2,9 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
+from math import inf
 from pathlib import Path
 
 from gtd.base import files
@@ -26,7 +27,9 @@ _SHARED_LOCKS = (
     "reftable/tables.list.lock",
     # With one of these in its way, git's own upkeep stops for good, and says little or nothing.
     "objects/maintenance.lock",
+    "objects/pack/multi-pack-index.lock",
     "objects/info/commit-graph.lock",
+    "objects/info/commit-graphs/commit-graph-chain.lock",
     "gc.pid.lock",
     "gc.log.lock",
 )
@@ -172,11 +175,7 @@ def unfinished_operation(tree: Git) -> str:
 
 
 def clear_stale_locks(worktree: Path, branch: str, rig_home: Path) -> list[Path]:
-    """Remove the locks that stop git in this worktree, unless a living git may hold them.
-
-    A lock names no holder. Any git that was started before it was made, and works where it
-    applies, may be that: the operator's in this worktree, or another polecat's in the rig.
-    """
+    """Remove the locks that stop git in this worktree, unless a living git may hold them."""
     private = git_dir(worktree)
     if private is None:
         return []
@@ -186,7 +185,17 @@ def clear_stale_locks(worktree: Path, branch: str, rig_home: Path) -> list[Path]
         common = os.path.join(private, os.fsdecode(pointer.read()).rstrip("\n"))
     scopes = dict.fromkeys([*locks_below(private), f"{common}/refs/heads/{branch}.lock"], worktree)
     scopes |= {f"{common}/{name}": rig_home for name in _SHARED_LOCKS}
-    found = {lock: stamp for lock in scopes if (stamp := _inode_and_mtime(lock))}
+    return clear_unheld(scopes)
+
+
+def clear_unheld(scopes: Mapping[str, Path], made: tuple[float, float] = (-inf, inf)) -> list[Path]:
+    """Remove those of the locks that were made between two times, and that no living git may hold.
+
+    A lock names no holder. Any git that was started before it was made, and works in the lock's
+    scope, may be that: the operator's in this worktree, or another polecat's in the rig.
+    """
+    stamps = ((lock, _inode_and_mtime(lock)) for lock in scopes)
+    found = {lock: stamp for lock, stamp in stamps if stamp and made[0] <= stamp[1] <= made[1]}
     gits = list(_running_gits()) if found else []
     cleared = []
     for lock, stamp in found.items():
@@ -234,4 +243,6 @@ def _running_gits() -> Iterator[tuple[Path, float]]:
         with suppress(psutil.Error):
             process = psutil.Process(pid)
             if process.name() == "git":
-                yield Path(process.cwd()), process.create_time()
+                # Upkeep goes into the background by a fork, which takes over its older locks.
+                is_upkeep = not {"maintenance", "gc"}.isdisjoint(process.cmdline())
+                yield Path(process.cwd()), -inf if is_upkeep else process.create_time()

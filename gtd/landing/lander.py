@@ -107,7 +107,8 @@ class Lander:
         """Hold this to move a target, or to take an item out of its way. It settles first."""
         with queue.landing_lock(self.context, self.rig.name):
             if move := records.load(self._move_file, Move):
-                targets.recover(self.repo, move.target, move.old, move.new)
+                began = self._move_file.stat().st_mtime
+                targets.recover(self.repo, move.target, move.old, move.new, began)
                 self._settle(move, was_accepted=False)
             yield
 

@@ -55,9 +55,22 @@ def test_a_polecat_killed_in_a_commit_is_followed_by_one_that_can_commit(town):
 
 def test_git_goes_on_packing_after_its_upkeep_was_killed(town):
     repo = town.up("shop").root / "shop/.repo.git"
-    for name in ("objects/maintenance", "objects/info/commit-graph", "gc.pid", "gc.log"):
+    inner = ("maintenance", "info/commit-graph", "pack/multi-pack-index")
+    for name in ("gc.pid", "gc.log", *(f"objects/{name}" for name in inner)):
         (repo / f"{name}.lock").touch()
         os.utime(repo / f"{name}.lock", (0, 0))
     assert town.closed(town.sling("commit a; git maintenance run --task=gc")).outcome == "done"
     assert town.git(repo, "count-objects").startswith("0 objects")
-    assert not list(repo.glob("*.lock"))
+    assert not list(repo.rglob("*.lock"))
+
+
+def test_gits_upkeep_may_hold_a_lock_that_is_older_than_itself(bench):
+    bench.add()
+    tree, lock = bench.prepare("a"), bench.repo / "objects/maintenance.lock"
+    # It waits for packed-refs, with its own lock in hand.
+    (bench.repo / "packed-refs.lock").touch()
+    upkeep = ("-c", "core.packedRefsTimeout=-1", "maintenance", "run", "--task=pack-refs")
+    with git_holding(tree, lock, *upkeep):
+        os.utime(lock, (0, 0))
+        assert worktrees.clear_stale_locks(tree, "gtd/a", bench.repo.parent) == []
+        (bench.repo / "packed-refs.lock").unlink()
