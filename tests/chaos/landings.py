@@ -53,7 +53,7 @@ def landed_is_true(storm):
 def is_obstructed(world, rig):
     """Whether a killed git has left the user's repository in need of them, and they are told.
 
-    Locks and files there are the user's, so gtd must not clear them.
+    gtd clears no file there, and no lock that a living git may have held when it looked.
     """
     source = world.source(rig)
     changed = world.git(source, "--no-optional-locks", "status", "--porcelain")

@@ -75,7 +75,7 @@ class Case:
         self._clear_own_repository()
 
     def _clear_own_repository(self):
-        """Locks and files there are the user's, so gtd only reports them."""
+        """gtd only reports files there, and locks that it cannot tell are its own."""
         world = self.world
         alerts = (i.alert for i in world.incidents().all() if i.alert.key == "landing:shop")
         said = "".join(alert.reason for alert in alerts)
