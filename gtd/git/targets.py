@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gtd.base import files
-from gtd.git import handover, lfs, origin, power_cuts, worktrees
+from gtd.git import handover, killed_moves, lfs, origin, power_cuts
 from gtd.git.command import DURABLE, Git, GitError
 from gtd.host.commands import Outcome
 from gtd.town.records import Value
@@ -21,11 +21,6 @@ _GUARDED = {"receive.denyCurrentBranch": "refuse", **DURABLE}
 _RECEIVE = f"--receive-pack=git -c {' -c '.join(map('='.join, _GUARDED.items()))} receive-pack"
 # Without these, a merge may overwrite an ignored .env, leave conflict markers, or move nothing.
 _FAST_FORWARD = ("--quiet", "--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-squash")
-# What a move locks in a worktree, and in all that the worktrees share.
-_PRIVATE_LOCKS = ("HEAD", "ORIG_HEAD", "AUTO_MERGE", "index", "reftable/tables.list")
-_COMMON_LOCKS = ("HEAD", "packed-refs", "reftable/tables.list")
-# A file's time is only this exact.
-_TIME_SLACK = 1.0
 
 
 class Target(Value, frozen=True):
@@ -75,10 +70,12 @@ def move(repo: Git, target: Target, old: str, new: str) -> None:
     _bring_content(repo, target, checkout, [new, *([f"^{old}"] if old else [])])
     options = ["--porcelain", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"]
     options += [f"--force-with-lease={target.ref}:{old}", *([_RECEIVE] if checkout else [])]
+    if checkout and killed_moves.has_left_locks(repo, target.ref):
+        killed_moves.unlock(repo, checkout, _home_of(checkout, target), target.ref, began=None)
     began = time.time()
     pushed = repo.attempt("push", *options, "--", target.url, f"{new}:{target.ref}")
     if checkout and _was_killed(pushed):
-        _unlock(checkout, target, began)
+        killed_moves.unlock(repo, checkout, _home_of(checkout, target), target.ref, began)
     if checkout and "currently checked out" in pushed.text:
         _move_with_files(repo, checkout, target, old, new)
     elif pushed.failure:
@@ -93,10 +90,12 @@ def move(repo: Git, target: Target, old: str, new: str) -> None:
 def recover(repo: Git, target: Target, old: str, new: str, began: float) -> None:
     """Do what is left of a `move` that was interrupted, perhaps by a power cut."""
     if checkout := origin.checkout_of(repo, target.url):
-        _unlock(checkout, target, began)
-        if tree := _home_of(checkout, target):
+        tree = _home_of(checkout, target)
+        killed_moves.unlock(repo, checkout, tree, target.ref, began)
+        if tree:
             with suppress(GitError):  # Such as for a lock, which the next move reports.
                 power_cuts.restore_lost_content(tree)
+                killed_moves.take_back_files(tree, old, new)
         if checkout.commit(target.ref) == new:
             _make_durable(checkout, target, old, new)
 
@@ -104,16 +103,6 @@ def recover(repo: Git, target: Target, old: str, new: str, began: float) -> None
 def _was_killed(git: Outcome) -> bool:
     """A push hears only that the receiving git has hung up."""
     return git.status is None or git.status < 0 or b"hung up unexpectedly" in git.err
-
-
-def _unlock(checkout: Git, target: Target, began: float) -> None:
-    """Remove the locks that a killed move has left. Any other lock is the user's, and stays."""
-    common = checkout.common_dir()
-    scopes = {f"{common}/{name}.lock": checkout.where for name in (*_COMMON_LOCKS, target.ref)}
-    if tree := _home_of(checkout, target):
-        with suppress(GitError):  # Its folder may be gone.
-            scopes |= {f"{tree.private_dir()}/{name}.lock": tree.where for name in _PRIVATE_LOCKS}
-    worktrees.clear_unheld(scopes, made=(began - _TIME_SLACK, began + checkout.timeout))
 
 
 def _make_durable(checkout: Git, target: Target, old: str, new: str) -> None:
@@ -160,7 +149,9 @@ def _move_with_files(repo: Git, checkout: Git, target: Target, old: str, new: st
         _write_guard(Path(hooks, "reference-transaction"), f"{old} {new} {target.ref}")
         merged = tree.attempt("-c", f"core.hooksPath={hooks}", "merge", *_FAST_FORWARD, new)
     if _was_killed(merged):
-        _unlock(checkout, target, began)
+        killed_moves.unlock(repo, checkout, tree, target.ref, began)
+        with suppress(GitError):
+            killed_moves.take_back_files(tree, old, new)
     if merged.failure:
         problem = f"{target} is checked out, and git merge {merged.complaint}"
         raise InUseError(problem, "commit or put away what is in the way")

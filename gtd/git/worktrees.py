@@ -2,13 +2,12 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from math import inf
 from pathlib import Path
 
 from gtd.base import files
-from gtd.git import inheritance, power_cuts, spares, submodules
+from gtd.git import inheritance, locks, power_cuts, spares, submodules
 from gtd.git.command import Git, GitError
 
 _OPERATION_FILES = {
@@ -34,8 +33,6 @@ _SHARED_LOCKS = (
     "gc.log.lock",
 )
 _LONGEST_POINTER = 1000
-# Process start times are only this exact.
-_START_TIME_SLACK = 2.0
 
 
 def git_dir(worktree: Path) -> Path | None:
@@ -183,30 +180,10 @@ def clear_stale_locks(worktree: Path, branch: str, rig_home: Path) -> list[Path]
     common = str(private)
     with suppress(FileNotFoundError), open(f"{private}/commondir", "rb") as pointer:
         common = os.path.join(private, os.fsdecode(pointer.read()).rstrip("\n"))
-    scopes = dict.fromkeys([*locks_below(private), f"{common}/refs/heads/{branch}.lock"], worktree)
-    scopes |= {f"{common}/{name}": rig_home for name in _SHARED_LOCKS}
-    return clear_unheld(scopes)
-
-
-def clear_unheld(scopes: Mapping[str, Path], made: tuple[float, float] = (-inf, inf)) -> list[Path]:
-    """Remove those of the locks that were made between two times, and that no living git may hold.
-
-    A lock names no holder. Any git that was started before it was made, and works in the lock's
-    scope, may be that: the operator's in this worktree, or another polecat's in the rig.
-    """
-    stamps = ((lock, _inode_and_mtime(lock)) for lock in scopes)
-    found = {lock: stamp for lock, stamp in stamps if stamp and made[0] <= stamp[1] <= made[1]}
-    gits = list(_running_gits()) if found else []
-    cleared = []
-    for lock, stamp in found.items():
-        scope = scopes[lock].resolve()
-        held = any(
-            cwd.is_relative_to(scope) and born <= stamp[1] + _START_TIME_SLACK for cwd, born in gits
-        )
-        if not held and _inode_and_mtime(lock) == stamp:
-            cleared.append(Path(lock))
-            cleared[-1].unlink(missing_ok=True)
-    return cleared
+    own = (*locks_below(private), f"{common}/refs/heads/{branch}.lock")
+    scopes = {lock: [worktree] for lock in own}
+    scopes |= {f"{common}/{name}": [rig_home] for name in _SHARED_LOCKS}
+    return locks.clear_unheld(scopes)
 
 
 def clear_all_locks(tree: Git) -> list[str]:
@@ -227,22 +204,3 @@ def locks_below(private: Path) -> Iterator[str]:
     for folder, inner, names in os.walk(private):
         inner[:] = [name for name in inner if name not in ("objects", "worktrees", "lfs")]
         yield from (f"{folder}/{name}" for name in names if name.endswith(".lock"))
-
-
-def _inode_and_mtime(lock: str) -> tuple[int, float] | None:
-    with suppress(FileNotFoundError, NotADirectoryError):
-        found = os.stat(lock)
-        return found.st_ino, found.st_mtime
-    return None
-
-
-def _running_gits() -> Iterator[tuple[Path, float]]:
-    import psutil  # Slow to import, and needed only where a lock is found.
-
-    for pid in psutil.pids():
-        with suppress(psutil.Error):
-            process = psutil.Process(pid)
-            if process.name() == "git":
-                # Upkeep goes into the background by a fork, which takes over its older locks.
-                is_upkeep = not {"maintenance", "gc"}.isdisjoint(process.cmdline())
-                yield Path(process.cwd()), -inf if is_upkeep else process.create_time()

@@ -55,7 +55,9 @@ def test_a_polecat_killed_in_a_commit_is_followed_by_one_that_can_commit(town):
 
 def test_git_goes_on_packing_after_its_upkeep_was_killed(town):
     repo = town.up("shop").root / "shop/.repo.git"
-    inner = ("maintenance", "info/commit-graph", "pack/multi-pack-index")
+    chain = "info/commit-graphs/commit-graph-chain"
+    inner = ("maintenance", "info/commit-graph", chain, "pack/multi-pack-index")
+    (repo / "objects" / chain).parent.mkdir(exist_ok=True)
     for name in ("gc.pid", "gc.log", *(f"objects/{name}" for name in inner)):
         (repo / f"{name}.lock").touch()
         os.utime(repo / f"{name}.lock", (0, 0))

@@ -1,12 +1,15 @@
 """A git that is killed while it moves the user's branch leaves locks in their repository."""
 
 import os
+import subprocess
 
 import pytest
 
 from gtd.git import targets
+from gtd.landing.lander import settle_interrupted
 from tests.git.test_stale_locks import git_holding
 from tests.support.landing import Yard
+from tests.support.town import wait_for
 
 
 def write_killer(hook, _allowed=""):
@@ -25,6 +28,21 @@ def yard(bench):
     return Yard(bench, land="base")
 
 
+def kill_the_merge(yard, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(targets, "_write_guard", write_killer)
+        assert "git merge" in yard.refine()[0]
+
+
+def die_before_the_move(yard, monkeypatch):
+    def die(*_arguments):
+        raise SystemExit
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(targets, "move", die)
+        yard.refine()
+
+
 def die_in_the_merge(yard, monkeypatch):
     """The Refinery goes down along with its git, as in a power cut."""
 
@@ -39,17 +57,27 @@ def die_in_the_merge(yard, monkeypatch):
     assert locks_of(yard) == ["HEAD.lock", "main.lock"]
 
 
-@pytest.mark.parametrize("victim", ["merge", "receive-pack"])
-def test_the_next_try_lands(yard, monkeypatch, victim):
+@pytest.mark.parametrize("refs", ["files", "reftable"])
+@pytest.mark.parametrize("main_is", ["checked out", "in another worktree", "idle", "bare"])
+def test_the_next_try_lands(bench, monkeypatch, tmp_path, main_is, refs):
+    options, source = ["--bare"] * (main_is == "bare"), tmp_path / "source"
+    if refs == "reftable":
+        bench.use_git("new")
+        options.append("--ref-format=reftable")
+    bench.git(tmp_path, "clone", "-q", *options, bench.town.repository(), source)
+    yard = Yard(bench, source=source, land="base")
     item = yard.finish(a="1")
-    with monkeypatch.context() as patch:
-        if victim == "merge":
-            patch.setattr(targets, "_write_guard", write_killer)
-        else:
-            yard.git(yard.source, "checkout", "-qb", "mine")
-            write_killer(yard.source / ".git/hooks/reference-transaction")
-        assert victim.replace("receive-pack", "push") in yard.refine()[0]
-    assert locks_of(yard) == []
+    if main_is in ("in another worktree", "idle"):
+        yard.git(source, "checkout", "-qb", "mine")
+    if main_is == "in another worktree":
+        yard.git(source, "worktree", "add", "-q", tmp_path / "other", "main")
+    if main_is in ("idle", "bare"):
+        hooks = source / ("hooks" if main_is == "bare" else ".git/hooks")
+        write_killer(hooks / "reference-transaction")
+        assert "git push" in yard.refine()[0]
+    else:
+        kill_the_merge(yard, monkeypatch)
+    assert list(source.rglob("*.lock")) == []
     assert yard.refine() == [] and yard.item(item).is_in_base
 
 
@@ -80,3 +108,69 @@ def test_a_lock_that_merely_stops_a_move_stays(yard):
     yard.finish(a="1")
     (yard.source / ".git/index.lock").touch()
     assert "index.lock" in yard.refine()[0] and "index.lock" in yard.refine()[0]
+
+
+@pytest.mark.parametrize("way", ["worktree", "--git-dir", "GIT_DIR", "git-update-ref"])
+def test_a_lock_stays_whichever_way_its_holder_came(yard, monkeypatch, tmp_path, way):
+    yard.finish(a="1")
+    git_dir, other = yard.source / ".git", tmp_path / "other"
+    yard.git(yard.source, "worktree", "add", "-q", other, "-b", "mine")
+    yard.git(other, "commit", "-q", "--allow-empty", "-m", "Mine")
+    helpers = yard.git(other, "--exec-path")
+    command, folder = {
+        "worktree": (["git", "update-ref"], other),
+        "--git-dir": (["git", "--git-dir", git_dir, "update-ref"], tmp_path),
+        "GIT_DIR": (["env", f"GIT_DIR={git_dir}", "git", "update-ref"], tmp_path),
+        # Named like the one that receives a push.
+        "git-update-ref": ([f"{helpers}/git-update-ref"], yard.source),
+    }[way]
+    die_before_the_move(yard, monkeypatch)
+    with subprocess.Popen([*command, "--stdin"], cwd=folder, stdin=subprocess.PIPE) as git:
+        os.write(git.stdin.fileno(), b"start\nupdate refs/heads/main mine\nprepare\n")
+        wait_for((git_dir / "refs/heads/main.lock").exists)
+        assert ".lock" in yard.refine()[0]
+        git.communicate(b"commit\n")
+    assert git.returncode == 0
+    assert yard.git(other, "log", "-1", "--format=%s", "main") == "Mine"
+
+
+def test_locks_that_were_spared_go_once_the_users_git_has_ended(yard, monkeypatch):
+    item = yard.finish(a="1")
+    with git_holding(yard.source, yard.source, "cat-file", "--batch"):
+        kill_the_merge(yard, monkeypatch)
+        assert locks_of(yard) == ["HEAD.lock", "main.lock"]
+    assert yard.refine() == [] and yard.item(item).is_in_base
+
+
+def test_a_lock_that_cannot_be_removed_is_reported(yard, monkeypatch):
+    yard.finish(a="1")
+    die_before_the_move(yard, monkeypatch)
+    (yard.source / ".git/index.lock").mkdir()
+    assert "index.lock" in yard.refine()[0]
+
+
+@pytest.mark.parametrize("end", [kill_the_merge, die_in_the_merge])
+def test_only_the_users_changes_are_left_in_the_checkout(yard, monkeypatch, end):
+    yard.finish(a="1", README="The agent's")
+    (yard.source / "mine").write_text("Staged")
+    yard.git(yard.source, "add", "mine")
+    end(yard, monkeypatch)
+    settle_interrupted(yard.context())
+    assert yard.git(yard.source, "status", "--porcelain") == "A  mine"
+
+
+def test_an_edit_to_a_file_of_the_killed_merge_stays(yard, monkeypatch):
+    yard.finish(a="1", README="The agent's")
+    die_in_the_merge(yard, monkeypatch)
+    (yard.source / "README").write_text("Mine, since then")
+    settle_interrupted(yard.context())
+    assert (yard.source / "README").read_text() == "Mine, since then"
+
+
+def test_a_merge_that_has_outlived_the_refinery_keeps_its_files(yard, monkeypatch):
+    yard.finish(a="1")
+    die_in_the_merge(yard, monkeypatch)
+    new = yard.git(yard.bench.repo, "rev-parse", "refs/gtd/candidate")
+    with git_holding(yard.source, yard.source, "rev-list", new, "--stdin"):
+        settle_interrupted(yard.context())
+    assert yard.git(yard.source, "status", "--porcelain") == "A  a"

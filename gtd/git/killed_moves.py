@@ -1,0 +1,84 @@
+"""Clearing up after a git that was killed while it moved a branch in the user's repository."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from gtd.git import locks, power_cuts
+from gtd.git.command import Git, GitError
+from gtd.town import records
+
+# What a move locks in a worktree, and in all that the worktrees share.
+_PRIVATE_LOCKS = ("HEAD", "ORIG_HEAD", "AUTO_MERGE", "index", "reftable/tables.list")
+_COMMON_LOCKS = ("HEAD", "packed-refs", "reftable/tables.list")
+# A file's time is only this exact.
+_TIME_SLACK = 1.0
+
+
+class _Left(records.Value, frozen=True):
+    """By ref, the locks that had to wait, since a git of the user's was running."""
+
+    stamps: dict[str, list[locks.Stamp]] = {}
+
+
+def unlock(repo: Git, checkout: Git, home: Git | None, ref: str, began: float | None) -> None:
+    """Remove the locks of a move that began then and was killed, and those of earlier ones.
+
+    `home` is the worktree that has the branch. Any other lock is the user's, and stays.
+    """
+    with suppress(OSError, GitError):  # The next move reports a lock that is still there.
+        left, ours = _left(repo), {}
+        for lock in _taken_by_a_move(checkout, home, ref):
+            if (stamp := locks.stamp_of(lock)) and os.stat(lock).st_uid == os.geteuid():
+                is_new = began is not None and -_TIME_SLACK <= stamp[1] - began <= checkout.timeout
+                if is_new or stamp in left.get(ref, ()):
+                    ours[lock] = stamp
+        cleared = locks.clear_unheld(dict.fromkeys(ours, _folders_of(checkout)))
+        spared = [stamp for lock, stamp in ours.items() if Path(lock) not in cleared]
+        if spared != left.get(ref, []):
+            records.save(_file(repo), _Left(left | {ref: spared}))
+
+
+def has_left_locks(repo: Git, ref: str) -> bool:
+    return bool(_left(repo).get(ref))
+
+
+def take_back_files(home: Git, old: str, new: str) -> None:
+    """A merge stages its files before it moves the branch. The user's next commit would take them.
+
+    Git refuses if one of them has been edited since.
+    """
+    if not old or home.commit("HEAD") != old:
+        return
+    changed = set(home("diff-tree", "-r", "-z", "--name-only", old, new).split("\0")[:-1])
+    not_staged = home("diff-index", "--cached", "-z", "--name-only", new, "--").split("\0")
+    # The merge itself may have outlived its caller.
+    if changed.isdisjoint(not_staged) and all(new not in g.arguments for g in locks.living_gits()):
+        home.attempt("update-index", "-q", "--refresh")
+        home("read-tree", "-m", "-u", "--no-recurse-submodules", new, old)
+        power_cuts.sync_files(home.where / name for name in changed)
+
+
+def _file(repo: Git) -> Path:
+    return repo.where / "gtd-left-locks.json"
+
+
+def _left(repo: Git) -> dict[str, list[locks.Stamp]]:
+    return (records.load_if_readable(_file(repo), _Left) or _Left()).stamps
+
+
+def _taken_by_a_move(checkout: Git, home: Git | None, ref: str) -> list[str]:
+    common = checkout.common_dir()
+    found = [f"{common}/{name}.lock" for name in (*_COMMON_LOCKS, ref)]
+    if home:
+        with suppress(GitError):  # Its folder may be gone.
+            private = home.private_dir()
+            found += [f"{private}/{name}.lock" for name in _PRIVATE_LOCKS]
+    return found
+
+
+def _folders_of(checkout: Git) -> list[Path]:
+    """A git in any worktree can lock any ref."""
+    listing = checkout("worktree", "list", "--porcelain", "-z").split("\0")
+    trees = (Path(row.removeprefix("worktree ")) for row in listing if row.startswith("worktree "))
+    return [checkout.common_dir(), checkout.where, *trees]
