@@ -11,6 +11,8 @@ from gtd.town import records
 # What a move locks in a worktree, and in all that the worktrees share.
 _PRIVATE_LOCKS = ("HEAD", "ORIG_HEAD", "AUTO_MERGE", "index", "reftable/tables.list")
 _COMMON_LOCKS = ("HEAD", "packed-refs", "reftable/tables.list")
+# With one of these, what is staged is a merge or cherry-pick of the user's.
+_OWN_MERGE = ("MERGE_HEAD", "MERGE_MSG", "SQUASH_MSG")
 # A file's time is only this exact.
 _TIME_SLACK = 1.0
 
@@ -46,17 +48,27 @@ def has_left_locks(repo: Git, ref: str) -> bool:
 def take_back_files(home: Git, old: str, new: str) -> None:
     """A merge stages its files before it moves the branch. The user's next commit would take them.
 
-    Git refuses if one of them has been edited since.
+    Only for the moment after the kill: later, nothing tells that they are not the user's own.
     """
-    if not old or home.commit("HEAD") != old:
+    private = home.private_dir()
+    if home.commit("HEAD") != old or any((private / name).exists() for name in _OWN_MERGE):
         return
-    changed = set(home("diff-tree", "-r", "-z", "--name-only", old, new).split("\0")[:-1])
+    listing = home("diff-tree", "-r", "-z", "--name-status", old, new).split("\0")
+    changed = dict(zip(listing[1::2], listing[::2], strict=False))
     not_staged = home("diff-index", "--cached", "-z", "--name-only", new, "--").split("\0")
-    # The merge itself may have outlived its caller.
-    if changed.isdisjoint(not_staged) and all(new not in g.arguments for g in locks.living_gits()):
-        home.attempt("update-index", "-q", "--refresh")
+    # Git refuses to undo an edit, but would write over an ignored file.
+    deleted = (home.where / name for name, how in changed.items() if how == "D")
+    if changed.keys().isdisjoint(not_staged) and all(map(_is_free, deleted)):
         home("read-tree", "-m", "-u", "--no-recurse-submodules", new, old)
         power_cuts.sync_files(home.where / name for name in changed)
+
+
+def _is_free(path: Path) -> bool:
+    try:
+        path.lstat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
 
 
 def _file(repo: Git) -> Path:

@@ -14,7 +14,7 @@ Stamp = tuple[int, float]
 _START_TIME_SLACK = 2.0
 
 
-class LivingGit(NamedTuple):
+class _LivingGit(NamedTuple):
     arguments: list[str]
     # Its folder, and any repository that it was pointed at.
     places: list[Path]
@@ -38,7 +38,7 @@ def stamp_of(lock: str) -> Stamp | None:
 def clear_unheld(scopes: Mapping[str, Sequence[Path]]) -> list[Path]:
     """Remove each of these locks, unless a git in one of its folders may hold it."""
     found = {lock: stamp for lock in scopes if (stamp := stamp_of(lock))}
-    gits = list(living_gits()) if found else []
+    gits = list(_living_gits()) if found else []
     cleared = []
     for lock, stamp in found.items():
         scope = [folder.resolve() for folder in scopes[lock]]
@@ -48,7 +48,7 @@ def clear_unheld(scopes: Mapping[str, Sequence[Path]]) -> list[Path]:
     return cleared
 
 
-def living_gits() -> Iterator[LivingGit]:
+def _living_gits() -> Iterator[_LivingGit]:
     """Those that we may look into, and their helpers such as git-receive-pack."""
     import psutil  # Slow to import, and needed only after a kill.
 
@@ -61,4 +61,4 @@ def living_gits() -> Iterator[LivingGit]:
                 with suppress(psutil.AccessDenied):
                     named.append(process.environ().get("GIT_DIR", ""))
                 places = [Path(os.path.realpath(Path(folder, name))) for name in ("", *named)]
-                yield LivingGit(arguments, places, process.create_time())
+                yield _LivingGit(arguments, places, process.create_time())

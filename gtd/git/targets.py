@@ -95,7 +95,6 @@ def recover(repo: Git, target: Target, old: str, new: str, began: float) -> None
         if tree:
             with suppress(GitError):  # Such as for a lock, which the next move reports.
                 power_cuts.restore_lost_content(tree)
-                killed_moves.take_back_files(tree, old, new)
         if checkout.commit(target.ref) == new:
             _make_durable(checkout, target, old, new)
 
@@ -149,9 +148,9 @@ def _move_with_files(repo: Git, checkout: Git, target: Target, old: str, new: st
         _write_guard(Path(hooks, "reference-transaction"), f"{old} {new} {target.ref}")
         merged = tree.attempt("-c", f"core.hooksPath={hooks}", "merge", *_FAST_FORWARD, new)
     if _was_killed(merged):
-        killed_moves.unlock(repo, checkout, tree, target.ref, began)
         with suppress(GitError):
             killed_moves.take_back_files(tree, old, new)
+        killed_moves.unlock(repo, checkout, tree, target.ref, began)
     if merged.failure:
         problem = f"{target} is checked out, and git merge {merged.complaint}"
         raise InUseError(problem, "commit or put away what is in the way")

@@ -2,11 +2,13 @@
 
 import os
 import subprocess
+from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
-from gtd.git import targets
-from gtd.landing.lander import settle_interrupted
+from gtd.git import killed_moves, targets
+from gtd.git.command import Git, GitError
 from tests.git.test_stale_locks import git_holding
 from tests.support.landing import Yard
 from tests.support.town import wait_for
@@ -142,6 +144,18 @@ def test_locks_that_were_spared_go_once_the_users_git_has_ended(yard, monkeypatc
     assert yard.refine() == [] and yard.item(item).is_in_base
 
 
+@pytest.mark.parametrize("other", ["time", "owner"])
+def test_another_lock_in_the_place_of_a_spared_one_stays(yard, monkeypatch, other):
+    yard.finish(a="1")
+    with git_holding(yard.source, yard.source, "cat-file", "--batch"):
+        kill_the_merge(yard, monkeypatch)
+    if other == "time":
+        os.utime(yard.source / ".git/HEAD.lock")
+    else:
+        monkeypatch.setattr(killed_moves, "os", SimpleNamespace(stat=os.stat, geteuid=lambda: -1))
+    assert "HEAD.lock" in yard.refine()[0]
+
+
 def test_a_lock_that_cannot_be_removed_is_reported(yard, monkeypatch):
     yard.finish(a="1")
     die_before_the_move(yard, monkeypatch)
@@ -149,28 +163,46 @@ def test_a_lock_that_cannot_be_removed_is_reported(yard, monkeypatch):
     assert "index.lock" in yard.refine()[0]
 
 
-@pytest.mark.parametrize("end", [kill_the_merge, die_in_the_merge])
-def test_only_the_users_changes_are_left_in_the_checkout(yard, monkeypatch, end):
+def test_only_the_users_changes_are_left_in_the_checkout(yard, monkeypatch):
     yard.finish(a="1", README="The agent's")
     (yard.source / "mine").write_text("Staged")
     yard.git(yard.source, "add", "mine")
-    end(yard, monkeypatch)
-    settle_interrupted(yard.context())
+    kill_the_merge(yard, monkeypatch)
     assert yard.git(yard.source, "status", "--porcelain") == "A  mine"
 
 
-def test_an_edit_to_a_file_of_the_killed_merge_stays(yard, monkeypatch):
-    yard.finish(a="1", README="The agent's")
-    die_in_the_merge(yard, monkeypatch)
-    (yard.source / "README").write_text("Mine, since then")
-    settle_interrupted(yard.context())
-    assert (yard.source / "README").read_text() == "Mine, since then"
+STAGE = "git read-tree -m -u main new"
 
 
-def test_a_merge_that_has_outlived_the_refinery_keeps_its_files(yard, monkeypatch):
-    yard.finish(a="1")
-    die_in_the_merge(yard, monkeypatch)
-    new = yard.git(yard.bench.repo, "rev-parse", "refs/gtd/candidate")
-    with git_holding(yard.source, yard.source, "rev-list", new, "--stdin"):
-        settle_interrupted(yard.context())
-    assert yard.git(yard.source, "status", "--porcelain") == "A  a"
+@pytest.mark.parametrize(
+    "script, is_taken_back",
+    [
+        (STAGE, True),
+        (f"{STAGE}; echo mine >added", False),
+        (f"{STAGE}; echo mine >secret", False),
+        (f"{STAGE}; echo mine >folder", False),
+        ("git rm -r secret folder", False),
+        ("git merge --ff-only new", False),
+        ("git merge --squash new", False),
+        ("git merge --no-ff --no-commit new", False),
+    ],
+)
+def test_files_are_taken_back_only_as_a_killed_merge_leaves_them(bench, script, is_taken_back):
+    source = bench.town.repository()
+    home = Git(source)
+
+    def run(commands):
+        subprocess.run(["sh", "-ec", commands], cwd=source, check=True)
+        plain = (path for path in source.iterdir() if path.is_file())
+        return home("ls-files", "--stage"), {path.name: path.read_text() for path in plain}
+
+    at_first = run(
+        "mkdir folder; touch secret folder/file; git add .; git commit -m Old; git switch -c new;"
+        "git rm -r secret folder; touch added; git add .; git commit -m New; git switch main;"
+        "mkdir -p .git/info; printf 'secret\\nfolder\\n' >.git/info/exclude"
+    )
+    old, new = home.commit("main"), home.commit("new")
+    before = run(script)
+    with suppress(GitError):
+        killed_moves.take_back_files(home, old, new)
+    assert run(":") == (at_first if is_taken_back else before)
