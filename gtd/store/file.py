@@ -18,7 +18,7 @@ import msgspec
 from gtd.base import files
 from gtd.base.clock import SYSTEM_CLOCK, Clock
 from gtd.store import traces
-from gtd.store.model import Item, StoreError
+from gtd.store.model import StoreError
 from gtd.store.tables import MIGRATIONS, TABLES, WRITES, Transaction, migrate, version_of
 from gtd.town.paths import Town
 from gtd.town.records import Value
@@ -273,7 +273,7 @@ class StoreFile:
 
         def look(seen: Transaction) -> Examination:
             seen.check_pages()
-            ids = frozenset(r.id for r in seen.everything() if isinstance(r, Item))
+            ids = seen.read_everything()
             is_older_copy = seen.is_older_copy or _WAS_OLDER in seen.counters()
             return Examination(ids, tuple(seen.damaged), is_older_copy)
 
@@ -298,7 +298,7 @@ class StoreFile:
     def keep_stand_ins(self) -> None:
         """Store the stand-in of each damaged record. The old bytes go to daemon/damaged."""
         with self.writing() as change:
-            change.everything()
+            change.read_everything()
             for table, key in list(change.damaged):
                 column = "item" if table == "queue" else "id"
                 for record in getattr(change, table)(f"{column} = ?", key):

@@ -14,6 +14,7 @@ from gtd.town.paths import Town
 WRITES = ".writes"
 _BODY = "CAST(ifnull(body, '') AS BLOB)"
 TABLES = ("items", "gates", "queue", "mail")
+_AT_ONCE = 100
 
 # One entry for each schema version; a store is brought up to date by running those it lacks.
 # Each record is a JSON document beside the columns that it is looked up by.
@@ -120,8 +121,16 @@ class Transaction:
         if verdict != "ok":
             raise sqlite3.DatabaseError(" ".join(verdict.split()))
 
-    def everything(self) -> list[Item | Gate | QueueEntry | Mail]:
-        return [*self.items(), *self.gates(), *self.queue(), *self.mail()]
+    def read_everything(self) -> frozenset[str]:
+        """Returns the items' ids. Read at once, a long history would swell the Deacon for good."""
+        ids: set[str] = set()
+        readers = (self.items, self.gates, self.queue, self.mail)
+        for table, read in zip(TABLES, readers, strict=True):
+            places = self.db.execute(f"SELECT rowid FROM {table} ORDER BY rowid")
+            while part := places.fetchmany(_AT_ONCE):
+                found = read("rowid BETWEEN ? AND ?", *part[0], *part[-1])
+                ids.update(record.id for record in found if isinstance(record, Item))
+        return frozenset(ids)
 
     def followed(self, items: list[Item]) -> list[Item]:
         """The closed items that these follow, and what those follow if they were closed by hand."""

@@ -1,9 +1,11 @@
 import sqlite3
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from gtd.store import rows
 from gtd.store.file import UnsoundStoreError
@@ -105,3 +107,21 @@ def test_whichever_page_is_garbled_the_store_says_so_and_a_repair_uses_no_id_twi
                 store.file.examine()
             store.file.begin_anew(tmp_path / f"kept-{page}")
             assert store.add_item("shop", "new").id == "shop-21"
+
+
+def test_a_long_history_is_examined_whole_without_being_held_whole(path):
+    with closing(SqliteStore(path, 1)) as store:
+        first = store.add_item("shop", "x" * 10_000)
+        ids = [f"shop-{number}" for number in range(1, 1051)]
+        with store.file.writing() as change:
+            for item_id in ids:
+                change.put(replace(first, id=item_id), "")
+            change.db.execute("UPDATE items SET body = '{' WHERE rowid IN (1, 100, 101, 1050)")
+        tracemalloc.start()
+        try:
+            seen, (_, peak) = store.file.examine(), tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    assert seen.item_ids == set(ids)
+    assert [key for _, key in seen.damaged] == ["shop-1", "shop-100", "shop-101", "shop-1050"]
+    assert peak < len(ids) * len(first.text) / 2
