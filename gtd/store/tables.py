@@ -124,11 +124,10 @@ class Transaction:
     def read_everything(self) -> frozenset[str]:
         """Returns the items' ids. Read at once, a long history would swell the Deacon for good."""
         ids: set[str] = set()
-        readers = (self.items, self.gates, self.queue, self.mail)
-        for table, read in zip(TABLES, readers, strict=True):
+        for table in TABLES:
             places = self.db.execute(f"SELECT rowid FROM {table} ORDER BY rowid")
             while part := places.fetchmany(_AT_ONCE):
-                found = read("rowid BETWEEN ? AND ?", *part[0], *part[-1])
+                found = getattr(self, table)("rowid BETWEEN ? AND ?", *part[0], *part[-1])
                 ids.update(record.id for record in found if isinstance(record, Item))
         return frozenset(ids)
 
