@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 # A file's inode and time. A lock that is taken anew has another.
 Stamp = tuple[int, float]
+OF_ALL_REFS = ("packed-refs.lock", "packed-refs.new", "reftable/tables.list.lock")
 # Process start times are only this exact.
 _START_TIME_SLACK = 2.0
 

@@ -5,6 +5,7 @@ import tempfile
 from itertools import takewhile
 from pathlib import Path
 
+from gtd.git import locks
 from gtd.git.command import Git, GitError
 from gtd.host.commands import Outcome
 
@@ -145,6 +146,10 @@ def carried_refs(item: str) -> str:
 
 def delete_branch(repo: Git, item: str, head: str) -> None:
     """Delete an item's branch, if it is still at `head`, and the refs that go with it."""
-    others = repo.refs(earlier_refs(item), carried_refs(item))
-    refs = [f"refs/heads/gtd/{item} {head}", start_ref(item), *others]
+    branch = f"refs/heads/gtd/{item}"
+    others = [start_ref(item), *repo.refs(earlier_refs(item), carried_refs(item))]
+    # An earlier try may have been killed, and no agent will come to clear these.
+    in_the_way = (*(f"{ref}.lock" for ref in (branch, *others)), *locks.OF_ALL_REFS)
+    locks.clear_unheld({f"{repo.where}/{name}": [repo.where.parent] for name in in_the_way})
+    refs = [f"{branch} {head}", *others]
     repo("update-ref", "--stdin", stdin="".join(f"delete {ref}\n" for ref in refs).encode())

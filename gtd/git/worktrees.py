@@ -19,11 +19,10 @@ _OPERATION_FILES = {
     "BISECT_LOG": "a bisection",
 }
 _SHARED_LOCKS = (
-    "packed-refs.lock",
+    *locks.OF_ALL_REFS,
     "config.lock",
     "shallow.lock",
     "refs/stash.lock",
-    "reftable/tables.list.lock",
     # With one of these in its way, git's own upkeep stops for good, and says little or nothing.
     "objects/maintenance.lock",
     "objects/pack/multi-pack-index.lock",

@@ -131,6 +131,22 @@ def test_a_branch_goes_only_when_its_work_has_long_been_in_the_base(town):
     assert refs_left() == dict.fromkeys(items, 2) | {"merged": 0, "squashed": 0}
 
 
+def test_a_branch_goes_although_an_earlier_deletion_was_killed(town):
+    town.configure(dogs={"keep_worktree": "1ms"})
+    item, repo = town.up("shop").sling("commit a"), town.root / "shop/.repo.git"
+    town.closed(item)
+    land(town, item)
+    town.run("dog", "dispatch", "cleanup", "--wait")
+    town.git(repo, "pack-refs", "--all", "--no-prune")
+    locked = (*refs_of(town, item), "packed-refs")
+    for name in ("packed-refs.new", *(f"{ref}.lock" for ref in locked)):
+        (repo / name).touch()
+        os.utime(repo / name, (0, 0))
+    town.configure(dogs={"keep_records": "10ms"})
+    prune(town)
+    assert refs_of(town, item) == []
+
+
 def assert_says_why_not(ended, item):
     assert ended.returncode in (1, 2)
     assert item in ended.stderr
