@@ -53,13 +53,14 @@ def _living_gits() -> Iterator[_LivingGit]:
     """Those that we may look into, and their helpers such as git-receive-pack."""
     import psutil  # Slow to import, and needed only after a kill.
 
+    from gtd.host.processes import environment_of
+
     for pid in psutil.pids():
         with suppress(psutil.Error):
             process = psutil.Process(pid)
             if process.name().partition("-")[0] == "git":
                 arguments, folder = process.cmdline(), process.cwd()
                 named = re.findall("\0--git-dir[=\0]([^\0]+)", "\0".join(arguments))
-                with suppress(psutil.AccessDenied):
-                    named.append(process.environ().get("GIT_DIR", ""))
-                places = [Path(os.path.realpath(Path(folder, name))) for name in ("", *named)]
+                named += ["", environment_of(process).get("GIT_DIR", "")]
+                places = [Path(os.path.realpath(Path(folder, name))) for name in named]
                 yield _LivingGit(arguments, places, process.create_time())

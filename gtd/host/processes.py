@@ -24,6 +24,8 @@ _EXEC_PATIENCE = 0.1
 _KERNELS_NAME = 15
 # Start times come in whole seconds, and `ps` may be off by another.
 _START_ERROR = 2
+# On macOS, psutil passes a failed system call on as one of the last two.
+_HIDDEN = (psutil.AccessDenied, OSError, RuntimeError)
 
 
 class Process(Value, frozen=True):
@@ -120,14 +122,17 @@ def _ask_psutil(pid: int) -> Glance | None:
 
 
 def _variables(process: psutil.Process) -> dict[str, str]:
-    # On macOS, psutil passes a failed system call on as one of the last two.
-    hidden = (psutil.AccessDenied, OSError, RuntimeError)
     if not SYSTEM.traces_all:
-        with suppress(*hidden):
+        with suppress(*_HIDDEN):
             if variables := marks.read({file.fd: file.path for file in process.open_files()}):
                 return variables
+    return environment_of(process)
+
+
+def environment_of(process: psutil.Process) -> dict[str, str]:
+    """Empty where the system hides it."""
     if SYSTEM.shows_environments:
-        with suppress(*hidden):
+        with suppress(*_HIDDEN):
             return process.environ()
     return {}
 
