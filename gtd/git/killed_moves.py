@@ -32,7 +32,7 @@ def unlock(repo: Git, checkout: Git, home: Git | None, ref: str, began: float | 
         left, ours = _left(repo), {}
         for lock in _taken_by_a_move(checkout, home, ref):
             if (stamp := locks.stamp_of(lock)) and os.stat(lock).st_uid == os.geteuid():
-                is_new = began is not None and -_TIME_SLACK <= stamp[1] - began <= checkout.timeout
+                is_new = began is not None and _is_during(stamp[1], began, checkout)
                 if is_new or stamp in left.get(ref, ()):
                     ours[lock] = stamp
         cleared = locks.clear_unheld(dict.fromkeys(ours, _folders_of(checkout)))
@@ -61,6 +61,38 @@ def take_back_files(home: Git, old: str, new: str) -> None:
     if changed.keys().isdisjoint(not_staged) and all(map(_is_free, deleted)):
         home("read-tree", "-m", "-u", "--no-recurse-submodules", new, old)
         power_cuts.sync_files(home.where / name for name in changed)
+
+
+def take_back_unstaged_files(home: Git, old: str, new: str, began: float) -> None:
+    """A merge writes its files before it stages them, and the next one stumbles over those.
+
+    Only a file goes that was written meanwhile, and is empty or just as `new` has it.
+    """
+    listing = home("diff-tree", "-r", "-z", "--diff-filter=AM", old, new).split("\0")
+    written = {}
+    for row, name in zip(listing[::2], listing[1::2], strict=False):
+        path, (*_, blob, how) = home.where.resolve() / name, row.split()
+        if not (os.path.isfile(path) and path.resolve() == path):
+            continue
+        found = path.stat()
+        if _is_during(found.st_mtime, began, home) and (
+            not found.st_size or home("hash-object", "--", name) == blob
+        ):
+            written[name] = how
+    # In this order, the looks cannot miss a merge that has outlived its caller.
+    if not written or (home.private_dir() / "index.lock").exists() or home.commit("HEAD") != old:
+        return
+    staged = home("diff-index", "--cached", "-z", "--name-only", old, "--").split("\0")
+    for name in written.keys() - staged:
+        if written[name] == "A":
+            (home.where / name).unlink()
+        else:
+            home("checkout-index", "--force", "--index", "--", name)
+            power_cuts.sync_files([home.where / name])
+
+
+def _is_during(moment: float, began: float, git: Git) -> bool:
+    return -_TIME_SLACK <= moment - began <= git.timeout
 
 
 def _is_free(path: Path) -> bool:

@@ -95,6 +95,8 @@ def recover(repo: Git, target: Target, old: str, new: str, began: float) -> None
         if tree:
             with suppress(GitError):  # Such as for a lock, which the next move reports.
                 power_cuts.restore_lost_content(tree)
+            with suppress(GitError, OSError):
+                killed_moves.take_back_unstaged_files(tree, old, new, began)
         if checkout.commit(target.ref) == new:
             _make_durable(checkout, target, old, new)
 
@@ -151,6 +153,8 @@ def _move_with_files(repo: Git, checkout: Git, target: Target, old: str, new: st
         with suppress(GitError):
             killed_moves.take_back_files(tree, old, new)
         killed_moves.unlock(repo, checkout, tree, target.ref, began)
+        with suppress(GitError, OSError):
+            killed_moves.take_back_unstaged_files(tree, old, new, began)
     if merged.failure:
         problem = f"{target} is checked out, and git merge {merged.complaint}"
         raise InUseError(problem, "commit or put away what is in the way")

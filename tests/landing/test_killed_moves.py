@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from contextlib import suppress
 from types import SimpleNamespace
 
@@ -9,6 +10,7 @@ import pytest
 
 from gtd.git import killed_moves, targets
 from gtd.git.command import Git, GitError
+from gtd.landing.lander import settle_interrupted
 from tests.git.test_stale_locks import git_holding
 from tests.support.landing import Yard
 from tests.support.town import wait_for
@@ -206,3 +208,44 @@ def test_files_are_taken_back_only_as_a_killed_merge_leaves_them(bench, script, 
     with suppress(GitError):
         killed_moves.take_back_files(home, old, new)
     assert run(":") == (at_first if is_taken_back else before)
+
+
+def kill_while_it_writes(yard):
+    """The merge dies when it comes to the file `z`."""
+    (yard.source / ".git/info").mkdir(exist_ok=True)
+    (yard.source / ".git/info/attributes").write_text("z filter=die\n")
+    # The rig inherits the filter. In its worktrees, .git is a file.
+    once = "if rm .git/info/attributes; then kill -9 $PPID; else cat; fi"
+    yard.git(yard.source, "config", "filter.die.smudge", once)
+
+
+def test_files_that_were_written_but_not_staged_are_taken_back(yard):
+    item = yard.finish(README="The agent's", a="1", z="1")
+    kill_while_it_writes(yard)
+    assert "git merge" in yard.refine()[0]
+    assert yard.git(yard.source, "status", "--porcelain") == ""
+    assert yard.refine() == [] and yard.item(item).is_in_base
+
+
+@pytest.mark.parametrize(
+    "script, stays",
+    [
+        (":", False),
+        (": >a", False),
+        ("echo mine >a", True),
+        ("touch -t 200001010000 a", True),
+        ("rm .git/index.lock; git add a", True),
+        ("mv a b; ln -s b a", True),
+        ("touch -t 200001010000 .git/index.lock", True),
+    ],
+)
+def test_the_next_refinery_takes_back_only_what_the_merge_wrote(yard, monkeypatch, script, stays):
+    yard.finish(a="1", z="1")
+    kill_while_it_writes(yard)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(targets, "_was_killed", lambda _: locks_of(yard) and sys.exit())
+        yard.refine()
+    assert (yard.source / "a").exists()
+    subprocess.run(["sh", "-ec", script], cwd=yard.source, check=True)
+    settle_interrupted(yard.context())
+    assert (yard.source / "a").exists() == stays
