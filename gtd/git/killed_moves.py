@@ -57,7 +57,11 @@ def take_back_files(home: Git, old: str, new: str) -> None:
     changed = dict(zip(listing[1::2], listing[::2], strict=False))
     not_staged = home("diff-index", "--cached", "-z", "--name-only", new, "--").split("\0")
     # Git refuses to undo an edit, but would write over an ignored file.
-    deleted = (home.where / name for name, how in changed.items() if how == "D")
+    deleted = (
+        home.where.resolve() / name
+        for name, how in changed.items()
+        if how == "D" and all(changed.get(str(above)) != "A" for above in Path(name).parents)
+    )
     if changed.keys().isdisjoint(not_staged) and all(map(_is_free, deleted)):
         home("read-tree", "-m", "-u", "--no-recurse-submodules", new, old)
         power_cuts.sync_files(home.where / name for name in changed)
@@ -76,16 +80,21 @@ def take_back_unstaged_files(home: Git, old: str, new: str, began: float) -> Non
             continue
         found = path.stat()
         if _is_during(found.st_mtime, began, home) and (
-            not found.st_size or home("hash-object", "--", name) == blob
+            not found.st_size
+            # Not by its hash: a clean filter may hide an edit.
+            or home.output("cat-file", "--filters", f"--path={name}", blob) == path.read_bytes()
         ):
             written[name] = how
     # In this order, the looks cannot miss a merge that has outlived its caller.
     if not written or (home.private_dir() / "index.lock").exists() or home.commit("HEAD") != old:
         return
     staged = home("diff-index", "--cached", "-z", "--name-only", old, "--").split("\0")
-    for name in written.keys() - staged:
+    # The attributes go first, since they say how the rest is written.
+    for name in sorted(written.keys() - staged, key=lambda n: not n.endswith(".gitattributes")):
         if written[name] == "A":
             (home.where / name).unlink()
+            with suppress(OSError):
+                os.removedirs((home.where / name).parent)
         else:
             home("checkout-index", "--force", "--index", "--", name)
             power_cuts.sync_files([home.where / name])
@@ -99,7 +108,7 @@ def _is_free(path: Path) -> bool:
     try:
         path.lstat()
     except OSError as error:
-        return isinstance(error, FileNotFoundError)
+        return isinstance(error, FileNotFoundError) and path.resolve() == path
     return False
 
 

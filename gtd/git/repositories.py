@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
@@ -150,6 +151,7 @@ def delete_branch(repo: Git, item: str, head: str) -> None:
     others = [start_ref(item), *repo.refs(earlier_refs(item), carried_refs(item))]
     # An earlier try may have been killed, and no agent will come to clear these.
     in_the_way = (*(f"{ref}.lock" for ref in (branch, *others)), *locks.OF_ALL_REFS)
-    locks.clear_unheld({f"{repo.where}/{name}": [repo.where.parent] for name in in_the_way})
+    with suppress(OSError):  # Git then names the lock.
+        locks.clear_unheld({f"{repo.where}/{name}": [repo.where.parent] for name in in_the_way})
     refs = [f"{branch} {head}", *others]
     repo("update-ref", "--stdin", stdin="".join(f"delete {ref}\n" for ref in refs).encode())

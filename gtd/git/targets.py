@@ -150,7 +150,7 @@ def _move_with_files(repo: Git, checkout: Git, target: Target, old: str, new: st
         _write_guard(Path(hooks, "reference-transaction"), f"{old} {new} {target.ref}")
         merged = tree.attempt("-c", f"core.hooksPath={hooks}", "merge", *_FAST_FORWARD, new)
     if _was_killed(merged):
-        with suppress(GitError):
+        with suppress(GitError, OSError):
             killed_moves.take_back_files(tree, old, new)
         killed_moves.unlock(repo, checkout, tree, target.ref, began)
         with suppress(GitError, OSError):

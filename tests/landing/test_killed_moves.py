@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from types import SimpleNamespace
 
@@ -183,6 +184,7 @@ STAGE = "git read-tree -m -u main new"
         (f"{STAGE}; echo mine >added", False),
         (f"{STAGE}; echo mine >secret", False),
         (f"{STAGE}; echo mine >folder", False),
+        (f"{STAGE}; ln -s .git/info folder", False),
         ("git rm -r secret folder", False),
         ("git merge --ff-only new", False),
         ("git merge --squash new", False),
@@ -249,3 +251,43 @@ def test_the_next_refinery_takes_back_only_what_the_merge_wrote(yard, monkeypatc
     subprocess.run(["sh", "-ec", script], cwd=yard.source, check=True)
     settle_interrupted(yard.context())
     assert (yard.source / "a").exists() == stays
+
+
+def two_commits(bench, old, new):
+    home = Git(bench.town.repository())
+    commit = "git add .; git commit -m Change"
+    script = f"{old}; {commit}; git switch -c new; {new}; {commit}; git switch main"
+    subprocess.run(["sh", "-ec", script], cwd=home.where, check=True)
+    return home, home.commit("main"), home.commit("new")
+
+
+@pytest.mark.parametrize(
+    "before, change, is_staged",
+    [
+        ("mkdir x; echo 1 >x/a", "rm -r x; echo 2 >x", True),
+        ("echo 1 >a", "mkdir -p x/y; echo 2 >x/y/a", False),
+        ("echo 1 >+a", "echo 2 >+a; echo '+a text eol=crlf' >.gitattributes", False),
+    ],
+)
+def test_nothing_is_left_of_a_change_of_folders_or_attributes(bench, before, change, is_staged):
+    home, old, new = two_commits(bench, before, change)
+
+    def files():
+        return {p.name: p.is_file() and p.read_bytes() for p in home.where.iterdir()}
+
+    at_first, began = files(), time.time()
+    home("read-tree", "-m", "-u", old, new)
+    if is_staged:
+        killed_moves.take_back_files(home, old, new)
+    else:
+        home("read-tree", old)
+        killed_moves.take_back_unstaged_files(home, old, new, began)
+    assert files() == at_first
+
+
+def test_an_edit_that_a_clean_filter_hides_stays(bench):
+    home, old, new = two_commits(bench, "echo 'a filter=strip' >.gitattributes", "echo 1 >a")
+    home("config", "filter.strip.clean", "grep -v output")
+    (home.where / "a").write_text("1\noutput\n")
+    killed_moves.take_back_unstaged_files(home, old, new, (home.where / "a").stat().st_mtime)
+    assert (home.where / "a").exists()
