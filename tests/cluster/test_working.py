@@ -149,7 +149,8 @@ def test_codex_goes_on_with_its_conversation_elsewhere_and_is_held_to_its_budget
         script = api.script("the cart", bash("hostname"), then=held(done()))
         item = town.up("shop").sling("Write the cart")
         town.event("ended", item=item, cause="paused")
-        assert "hostname" in town.run("logs", item).stdout
+        # The pause may come before the tool has run.
+        assert "Now Bash." in town.run("logs", item).stdout
 
         before = len(script.requests)
         script.add(bash("hostname"), done())

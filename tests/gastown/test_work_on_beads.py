@@ -62,6 +62,9 @@ def test_the_deacon_is_killed_between_closing_the_gate_and_the_dispatch(gas):
     gas.configure(deacon={"patrol": "4s", "witness_restart_after": 50})
     molecule, gate = pour(gas, FORMULA)
     gas.run("daemon", "start")
+    # In stages, since on a busy machine each call of bd takes seconds.
+    gas.event("hooked", item=molecule)
+    gas.event("ended", item=molecule, purpose="work")
     gas.event("closed", item=molecule, outcome="done")
 
     assert len(gas.marked("killed")) == 1

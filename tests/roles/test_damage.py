@@ -229,13 +229,17 @@ def test_down_ends_everything_although_every_record_is_emptied(town):
     assert town.processes() == []
 
 
+def remove_while_in_use(folder):
+    wait_for(lambda: shutil.rmtree(folder, ignore_errors=True) or not folder.exists())
+
+
 def test_agents_that_an_older_daemon_folder_does_not_know_are_named_and_not_doubled(town):
     older = shutil.copytree(town.paths.daemon, town.folder / "older")
     town.run("up")
     wait_for(lambda: len(town.marked("begun")) == 2, "shop-2 to go on")
     town.run("daemon", "stop")
-    shutil.rmtree(town.paths.daemon)
-    older.rename(town.paths.daemon)
+    remove_while_in_use(town.paths.daemon)
+    shutil.copytree(older, town.paths.daemon, dirs_exist_ok=True)
 
     assert "records are gone" in complaints(town)
     assert "gtctl down" in town.run("up", code=1).stderr
@@ -245,8 +249,8 @@ def test_agents_that_an_older_daemon_folder_does_not_know_are_named_and_not_doub
 
 def test_down_ends_everything_although_no_lock_can_be_taken(town):
     town.run("up")
-    shutil.rmtree(town.paths.locks)
-    town.paths.locks.touch()
+    locks = town.paths.locks
+    wait_for(lambda: remove_while_in_use(locks) or locks.touch() or locks.is_file())
     assert str(town.paths.locks) in town.run("down", code=1).stderr
     assert town.processes() == []
 
