@@ -26,7 +26,8 @@ class _Left(records.Value, frozen=True):
 def unlock(repo: Git, checkout: Git, home: Git | None, ref: str, began: float | None) -> None:
     """Remove the locks of a move that began then and was killed, and those of earlier ones.
 
-    `home` is the worktree that has the branch. Any other lock is the user's, and stays.
+    `home` is the worktree that has the branch. Without `began`, only the earlier ones count.
+    Any other lock is the user's, and stays.
     """
     with suppress(OSError, GitError):  # The next move reports a lock that is still there.
         left, ours = _left(repo), {}
@@ -45,7 +46,7 @@ def has_left_locks(repo: Git, ref: str) -> bool:
     return bool(_left(repo).get(ref))
 
 
-def take_back_files(home: Git, old: str, new: str) -> None:
+def take_back_staged_files(home: Git, old: str, new: str) -> None:
     """A merge stages its files before it moves the branch. The user's next commit would take them.
 
     Only for the moment after the kill: later, nothing tells that they are not the user's own.
@@ -85,7 +86,7 @@ def take_back_unstaged_files(home: Git, old: str, new: str, began: float) -> Non
             or home.output("cat-file", "--filters", f"--path={name}", blob) == path.read_bytes()
         ):
             written[name] = how
-    # In this order, the looks cannot miss a merge that has outlived its caller.
+    # Files, lock, HEAD, index: this order cannot miss a merge that has outlived its caller.
     if not written or (home.private_dir() / "index.lock").exists() or home.commit("HEAD") != old:
         return
     staged = home("diff-index", "--cached", "-z", "--name-only", old, "--").split("\0")

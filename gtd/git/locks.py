@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 # A file's inode and time. A lock that is taken anew has another.
 Stamp = tuple[int, float]
+# Any one of these can stop the change of any ref.
 OF_ALL_REFS = ("packed-refs.lock", "packed-refs.new", "reftable/tables.list.lock")
 # Process start times are only this exact.
 _START_TIME_SLACK = 2.0
@@ -50,7 +51,7 @@ def clear_unheld(scopes: Mapping[str, Sequence[Path]]) -> list[Path]:
 
 
 def _living_gits() -> Iterator[_LivingGit]:
-    """Those that we may look into, and their helpers such as git-receive-pack."""
+    """Every git process that we may look into, helpers such as git-receive-pack included."""
     import psutil  # Slow to import, and needed only after a kill.
 
     from gtd.host.processes import environment_of

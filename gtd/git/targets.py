@@ -151,7 +151,7 @@ def _move_with_files(repo: Git, checkout: Git, target: Target, old: str, new: st
         merged = tree.attempt("-c", f"core.hooksPath={hooks}", "merge", *_FAST_FORWARD, new)
     if _was_killed(merged):
         with suppress(GitError, OSError):
-            killed_moves.take_back_files(tree, old, new)
+            killed_moves.take_back_staged_files(tree, old, new)
         killed_moves.unlock(repo, checkout, tree, target.ref, began)
         with suppress(GitError, OSError):
             killed_moves.take_back_unstaged_files(tree, old, new, began)

@@ -122,7 +122,7 @@ class Transaction:
             raise sqlite3.DatabaseError(" ".join(verdict.split()))
 
     def read_everything(self) -> frozenset[str]:
-        """Returns the items' ids. Read at once, a long history would swell the Deacon for good."""
+        """Read every record, a few at a time to keep the Deacon small. Returns the items' ids."""
         ids: set[str] = set()
         for table in TABLES:
             places = self.db.execute(f"SELECT rowid FROM {table} ORDER BY rowid")

@@ -208,7 +208,7 @@ def test_files_are_taken_back_only_as_a_killed_merge_leaves_them(bench, script, 
     old, new = home.commit("main"), home.commit("new")
     before = run(script)
     with suppress(GitError):
-        killed_moves.take_back_files(home, old, new)
+        killed_moves.take_back_staged_files(home, old, new)
     assert run(":") == (at_first if is_taken_back else before)
 
 
@@ -278,7 +278,7 @@ def test_nothing_is_left_of_a_change_of_folders_or_attributes(bench, before, cha
     at_first, began = files(), time.time()
     home("read-tree", "-m", "-u", old, new)
     if is_staged:
-        killed_moves.take_back_files(home, old, new)
+        killed_moves.take_back_staged_files(home, old, new)
     else:
         home("read-tree", old)
         killed_moves.take_back_unstaged_files(home, old, new, began)
